@@ -1,0 +1,26 @@
+"""What we know about an agent's CLI before it runs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from coding_jobs.plan import Launch
+
+
+class Surroundings(NamedTuple):
+    environment: Mapping[str, str]  # all that the submitter has, which the agent does not get
+    chosen: Mapping[str, str]  # extra_env and --env: what is there is there on purpose
+    api_key: str | None
+
+
+class Cli(Protocol):
+    name: str
+    program: str
+    install: str
+    tested_version: str
+    sandbox_programs: tuple[str, ...]  # what its own sandbox needs on Linux, beside bubblewrap
+
+    def complete(self, launch: Launch, surroundings: Surroundings) -> None:
+        """Add the user's provider and one credential, or refuse with the command that logs in."""
+
+    def find_transcript(self, config_dir: Path, session_id: str) -> Path | None: ...

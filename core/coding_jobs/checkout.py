@@ -1,0 +1,69 @@
+"""What a client reads from the user's checkout when it submits a job. Nothing here writes to it."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from coding_jobs.errors import BadInput
+from coding_jobs.git import Git, GitError
+from coding_jobs.text import read_user_file
+
+REPO_SETTINGS_FILE = ".coding-jobs.toml"
+_GIT_DIR = ("rev-parse", "--path-format=absolute", "--git-common-dir")
+
+
+class Checkout(NamedTuple):
+    repo: Path
+    git_dir: Path
+    base: str
+    folder: str
+
+    @property
+    def is_bare(self) -> bool:
+        return self.repo == self.git_dir
+
+    def settings_text(self) -> str:
+        if self.is_bare:
+            stored = Git(self.repo, git_dir=self.git_dir).ask("cat-file", "blob", f"{self.base}:{REPO_SETTINGS_FILE}")
+            return (stored or "").removeprefix("\ufeff")
+        return read_user_file(self.repo / REPO_SETTINGS_FILE) or ""
+
+    def has_uncommitted_changes(self) -> bool:
+        if self.is_bare:
+            return False
+        with Git(self.repo).spawn("status", "--porcelain", "--untracked-files=normal", "--no-renames") as status:
+            return bool(status.communicate()[0])
+
+
+def inspect_checkout(folder: Path, ref: str | None) -> Checkout:
+    """Find the repository around `folder` and resolve `ref` (default: HEAD) to a commit."""
+    if not folder.is_dir():
+        raise BadInput(f"{folder} is not a folder; give --repo the path of a git repository.")
+    git = Git(folder)
+    if ref is None:
+        # The usual case takes one process. Whatever it cannot answer is asked again piece by piece.
+        lines = (git.ask(*_GIT_DIR, "--show-toplevel", "--show-prefix", "HEAD^{commit}") or "").split("\n")
+        if len(lines) == 4:
+            return Checkout(Path(lines[1]), Path(lines[0]), lines[3], lines[2])
+    git_dir = _find_git_dir(git)
+    top = git.ask("rev-parse", "--show-toplevel")
+    repo = Path(top) if top else git_dir.parent if git_dir.name == ".git" else git_dir
+    return Checkout(repo, git_dir, _resolve(git, ref, repo), git("rev-parse", "--show-prefix"))
+
+
+def _find_git_dir(git: Git) -> Path:
+    try:
+        return Path(git(*_GIT_DIR))
+    except GitError as error:
+        if "not a git repository" in str(error):
+            raise BadInput(f"{git.cwd} is not in a git repository; change into one, or pass --repo PATH.") from None
+        raise BadInput(f"git cannot open {git.cwd}: {' '.join(str(error).partition(': ')[2].split())}") from None
+
+
+def _resolve(git: Git, ref: str | None, repo: Path) -> str:
+    # Two steps, because a form such as `:/message` would swallow the suffix.
+    named = git.ask("rev-parse", "--verify", "--quiet", "--end-of-options", ref or "HEAD")
+    if commit := named and git.ask("rev-parse", "--verify", "--quiet", f"{named}^{{commit}}"):
+        return commit
+    if ref:
+        raise BadInput(f"{ref!r} is not a commit in {repo}; give --base a branch, tag or commit that exists.")
+    raise BadInput(f"{repo} has no commits on its current branch; make one first with `git add -A && git commit`.")

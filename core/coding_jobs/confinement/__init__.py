@@ -1,0 +1,16 @@
+"""Confinement: what a job's processes can see and write, as a command to put in front of theirs."""
+
+import sys
+
+from coding_jobs.confinement.layout import Layout
+
+__all__ = ["HAS_NAMESPACES", "Layout", "wrapper"]
+
+# Without them (macOS) there is no private network or HOME, and an agent's own sandbox cannot nest inside ours.
+HAS_NAMESPACES = sys.platform == "linux"
+
+
+def wrapper(layout: Layout, search_path: str) -> list[str]:
+    from coding_jobs.confinement import bubblewrap, seatbelt
+
+    return bubblewrap.wrapper(layout, search_path) if HAS_NAMESPACES else seatbelt.wrapper(layout)

@@ -1,0 +1,61 @@
+"""Git filters run in the worktree, where an agent may have replaced the script that they name, so they are confined."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
+from pathlib import Path
+
+from coding_jobs.confinement import Layout, wrapper
+from coding_jobs.confinement.probe import sandbox_problem
+from coding_jobs.confinement.secrets import credential_paths, our_secrets
+from coding_jobs.errors import Refused
+from coding_jobs.git import Git
+from coding_jobs.home import Home
+
+_FILTERS = r"^filter\..*\.(clean|smudge|process)$"
+
+
+@contextmanager
+def with_filters_confined(git: Git, git_dir: Path, index: Path, home: Home, confine: bool) -> Iterator[Git]:
+    """A git for reading the worktree's files. What it adds to the objects and the index is taken over afterwards."""
+    commands = (git.ask("config", "--get-regexp", _FILTERS) or "").splitlines() if confine else []
+    if all(line.split()[1:2] == ["git-lfs"] for line in commands):  # git-lfs runs nothing from the worktree
+        yield git
+        return
+    if problem := sandbox_problem(git.environment["PATH"]):
+        raise Refused(
+            f"The repository's git filters could run what the agent wrote, and there is no sandbox: {problem}."
+        )
+    with tempfile.TemporaryDirectory(dir=home.scratch, ignore_cleanup_errors=True) as folder:
+        temp, staging = Path(folder, "tmp"), Path(folder, "staging")
+        temp.mkdir()
+        (staging / "objects").mkdir(parents=True)
+        shutil.copy2(index, staging / "index")
+        environment = git.environment
+        layout = Layout(
+            cwd=git.cwd,
+            temp=temp,
+            readable=[git.cwd, git_dir, Path(environment["HOME"]), *map(Path, environment["PATH"].split(os.pathsep))],
+            writable=[staging, git_dir / "lfs"],
+            hidden=credential_paths(environment) + our_secrets(home),
+        )
+        confined = copy(git)
+        confined.argv = [*wrapper(layout, environment["PATH"]), *git.argv, "-c", "core.splitIndex=false"]
+        confined.environment = environment | {
+            "GIT_INDEX_FILE": str(staging / "index"),
+            "GIT_OBJECT_DIRECTORY": str(staging / "objects"),
+            "GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{git_dir / "objects"}"',
+            "TMPDIR": "/tmp",
+        }
+        yield confined
+        # Through a pack, so that git checks each object and no file of the filter's making is copied in.
+        tree = confined("write-tree")
+        listing = Path(folder, "new-objects")
+        listing.write_text("".join(f"{path.parent.name}{path.name}\n" for path in (staging / "objects").glob("??/*")))
+        with listing.open() as names, confined.spawn("pack-objects", "--stdout", "-q", stdin=names.fileno()) as packer:
+            assert packer.stdout
+            git.spawn("unpack-objects", "-q", stdin=packer.stdout.fileno()).communicate()
+        git("read-tree", tree)

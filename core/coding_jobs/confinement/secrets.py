@@ -1,0 +1,49 @@
+"""Where secrets usually lie."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from coding_jobs.home import Home
+
+_IN_HOME = (
+    # Keys and password stores.
+    ".ssh .gnupg .password-store .pki .local/share/keyrings .1password Library/Keychains"
+    # Clouds and clusters.
+    " .aws .azure .oci .kube .docker .terraform.d .terraformrc .vault-token .pulumi .fly .boto .s3cfg .pgpass .my.cnf"
+    # Forges and registries.
+    " .netrc .git-credentials .git-credential-cache .pypirc .gem/credentials .local/share/gem/credentials"
+    " .cargo/credentials .cargo/credentials.toml .m2/settings.xml .m2/settings-security.xml .gradle/gradle.properties"
+    " .composer/auth.json .nuget/NuGet .local/share/uv/credentials .cache/huggingface/token .huggingface"
+    # Agents.
+    " .claude .claude.json .codex .gemini .local/share/opencode"
+    # Histories and browsers.
+    " .bash_history .zsh_history .python_history .psql_history .mozilla .thunderbird"
+)
+_IN_CONFIG = (
+    "gcloud gh glab-cli hub git/credentials op doctl hcloud rclone sops containers/auth.json pypoetry/auth.toml"
+    " composer/auth.json github-copilot anthropic opencode google-chrome chromium BraveSoftware microsoft-edge"
+)
+_NAMED_BY_VARIABLES = ("GNUPGHOME", "KUBECONFIG", "CLAUDE_CONFIG_DIR", "CODEX_HOME")
+_SYSTEM = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh", "/etc/ssl/private")
+
+
+def config_home(environment: Mapping[str, str]) -> Path:
+    return Path(environment.get("XDG_CONFIG_HOME") or Path(environment["HOME"], ".config"))
+
+
+def credential_paths(environment: Mapping[str, str]) -> list[Path]:
+    home, config = Path(environment["HOME"]), config_home(environment)
+    paths = [home / name for name in _IN_HOME.split()] + [config / name for name in _IN_CONFIG.split()]
+    paths += [Path(environment[name]) for name in _NAMED_BY_VARIABLES if environment.get(name)]
+    if cargo_home := environment.get("CARGO_HOME"):
+        paths.append(Path(cargo_home, "credentials.toml"))
+    return paths + [Path(name) for name in _SYSTEM]
+
+
+def our_secrets(home: Home) -> list[Path]:
+    """Also those of the installation in the platform's folders, if this is another."""
+    homes = (home, Home.of_platform())
+    return [
+        home.sockets,
+        *(path for each in homes for path in (each.state, each.config_file, each.scratch, each.sessions)),
+    ]

@@ -1,0 +1,54 @@
+"""Celery, set up as a doorbell: a message carries a job's id, and may be lost or repeated without harm."""
+
+from celery import Celery
+
+from coding_jobs.home import Home
+from coding_jobs.models import Job
+from coding_jobs.store import Placement
+from coding_jobs.text import one_line
+
+TASK_NAME = "start_coding_task"
+
+
+def celery_app(home: Home) -> Celery:
+    app = Celery("coding-jobs", broker=home.redis_url("redis+socket"), fixups=[])
+    app.conf.update(
+        # With Celery's own redelivery, every dropped connection would send a running task again.
+        broker_transport_options={"ack_emulation": False},
+        broker_connection_max_retries=None,
+        broker_connection_retry_on_startup=True,
+        task_ignore_result=True,
+        task_publish_retry=False,
+        worker_prefetch_multiplier=1,
+        worker_send_task_events=True,
+    )
+    return app
+
+
+def queue_of(worker: str) -> str:
+    return f"coding-jobs.{worker}"
+
+
+def ring(app: Celery, placement: Placement) -> None:
+    """The task's id is the job's, so that Flower's page and its Terminate button name the job."""
+    app.send_task(
+        TASK_NAME,
+        args=[placement.job_id],
+        task_id=placement.job_id,
+        queue=queue_of(placement.worker),
+        shadow=one_line(placement.name, 80),
+        argsrepr=placement.job_id,
+        ignore_result=True,
+    )
+
+
+def flower_event(job: Job) -> tuple[str, dict[str, str]]:
+    """The Celery event that shows the job's state, and its fields."""
+    summary = one_line(job.error or job.result or job.status, 300)
+    if job.status == "succeeded":
+        return "task-succeeded", {"result": summary}
+    if job.status == "cancelled":
+        return "task-revoked", {"result": "cancelled"}
+    if job.ended:
+        return "task-failed", {"result": job.status, "exception": summary}
+    return "task-progress", {"result": job.status}

@@ -1,0 +1,44 @@
+"""Errors that a user can act on. Each message is one sentence with the cause and the fix."""
+
+
+class CodingJobsError(Exception):
+    code = "error"
+    exit_code = 1
+    http_status = 500
+
+
+class BadInput(CodingJobsError):
+    code = "bad_input"
+    exit_code = 2
+    http_status = 422
+
+
+class NotFound(BadInput):
+    code = "not_found"
+    http_status = 404
+
+
+class Refused(CodingJobsError):
+    """The request is well formed, but cannot be carried out as things stand."""
+
+    code = "refused"
+    http_status = 409
+
+
+class Unauthorized(Refused):
+    code = "unauthorized"
+    http_status = 401
+
+
+class Unreachable(CodingJobsError):
+    code = "unreachable"
+    exit_code = 3
+    http_status = 503
+
+
+class WaitTimeout(CodingJobsError):
+    code = "wait_timeout"
+    exit_code = 124
+
+
+BY_CODE = {error.code: error for error in (BadInput, NotFound, Refused, Unauthorized, Unreachable)}

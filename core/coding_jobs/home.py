@@ -1,0 +1,97 @@
+"""Where one machine's installation keeps its files."""
+
+import os
+import stat
+import zlib
+from functools import cached_property
+from pathlib import Path
+
+from coding_jobs.errors import Refused
+
+_LONGEST_SOCKET_FOLDER = 80  # a socket's whole path must stay under 104 bytes on macOS
+
+
+class Home:
+    """`state` holds the secrets and is hidden from agents; worktrees and caches lie beside it, not in it."""
+
+    def __init__(self, data: Path, config_file: Path) -> None:
+        self.data = data
+        self.config_file = config_file
+        self.state = data / "state"
+        self.worktrees = data / "worktrees"
+        self.caches = data / "caches"
+        self.scratch = data / "scratch"
+        self.sessions = data / "sessions"
+        self.job_logs = self.state / "jobs"
+
+    @classmethod
+    def at(cls, folder: Path) -> "Home":
+        folder = folder.expanduser().resolve()
+        return cls(folder, folder / "config.toml")
+
+    @classmethod
+    def locate(cls) -> "Home":
+        if folder := os.environ.get("CODING_JOBS_HOME"):
+            return cls.at(Path(folder))
+        return cls.of_platform()
+
+    @classmethod
+    def of_platform(cls) -> "Home":
+        import platformdirs
+
+        return cls(
+            platformdirs.user_data_path("coding-jobs").resolve(),
+            platformdirs.user_config_path("coding-jobs").resolve() / "config.toml",
+        )
+
+    @cached_property
+    def sockets(self) -> Path:
+        path = os.fsencode(self.state)
+        if len(path) <= _LONGEST_SOCKET_FOLDER:
+            return self.state
+        folder = Path(f"/tmp/coding-jobs-{os.getuid()}-{zlib.crc32(path):08x}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        found = folder.lstat()
+        if found.st_uid != os.getuid() or found.st_mode != stat.S_IFDIR | 0o700:
+            raise Refused(f"{folder} is not your private folder; remove it, or set a shorter CODING_JOBS_HOME.")
+        return folder
+
+    @property
+    def api_socket(self) -> Path:
+        return self.sockets / "api.sock"
+
+    @property
+    def redis_socket(self) -> Path:
+        return self.sockets / "redis.sock"
+
+    def job_log(self, job_id: str) -> Path:
+        return self.job_logs / f"{job_id}.jsonl"
+
+    def create(self) -> None:
+        self.state.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in (self.state, self.job_logs, self.worktrees, self.caches, self.scratch, self.sessions):
+            folder.mkdir(mode=0o700, exist_ok=True)
+
+    def secret(self, name: str) -> str:
+        """A random value that is made on first use and then kept."""
+        path = self.state / name
+        if not path.exists():
+            self.create()
+            draft = path.with_name(f"{name}.{os.urandom(4).hex()}")
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
+                file.write(os.urandom(32).hex())
+                file.flush()
+                os.fsync(file.fileno())
+            try:
+                os.link(draft, path)  # unlike a rename, this cannot replace what a rival process just made
+            except FileExistsError:
+                pass
+            finally:
+                draft.unlink()
+        return path.read_text()
+
+    def redis_url(self, socket_scheme: str = "unix") -> str:
+        """redis-py spells a socket's scheme `unix`, Celery `redis+socket`."""
+        from urllib.parse import quote
+
+        return f"{socket_scheme}://:{self.secret('redis-password')}@{quote(str(self.redis_socket))}"

@@ -1,0 +1,48 @@
+"""A job's full log: one JSON line per event, in order, each with the changes that it made to the job."""
+
+import json
+import os
+from bisect import bisect_left
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+Entry = dict[str, Any]
+
+
+def _next_whole_line(file: BinaryIO, offset: int) -> bytes:
+    file.seek(max(offset - 1, 0))
+    if offset:
+        file.readline()
+    line = file.readline()
+    return line if line.endswith(b"\n") else b""
+
+
+def read_journal(path: Path, after: int = 0) -> Iterator[Entry]:
+    """The entries whose `seq` is above `after`. A line that is still being written is left out."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+
+        def is_past(offset: int) -> bool:
+            line = _next_whole_line(file, offset)
+            return not line or json.loads(line)["seq"] > after
+
+        start = bisect_left(range(os.fstat(file.fileno()).st_size), True, key=is_past) if after else 0
+        line = _next_whole_line(file, start)
+        while line.endswith(b"\n"):
+            yield json.loads(line)
+            line = file.readline()
+
+
+def drop_torn_line(path: Path) -> None:
+    """Cut off what a killed writer left half written, so that the next entry starts on a line of its own."""
+    with path.open("r+b") as file:
+        end = file.seek(0, os.SEEK_END)
+        while end:
+            start = file.seek(max(end - 65536, 0))
+            newline = file.read(end - start).rfind(b"\n")
+            end = start + newline + 1
+            if newline >= 0:
+                break
+        file.truncate(end)

@@ -1,0 +1,155 @@
+"""What is stored about a job."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, computed_field
+
+from coding_jobs.spec import PermissionLevel, Priority, Profile
+from coding_jobs.states import ENDINGS, Status
+
+FORMAT_VERSION = 1
+
+# "none" is the operator's choice; "unavailable" means that the probe failed, so no command may run.
+Sandbox = Profile | Literal["none", "unavailable"]
+CredentialKind = Literal["api_key", "login", "variable", "provider", "none"]
+EventKind = Literal["status", "phase", "session", "message", "tool", "output", "denied", "note", "usage"]
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+class Event(BaseModel):
+    seq: int
+    at: str
+    kind: EventKind
+    text: str
+    data: dict[str, Any] = {}
+
+
+class Usage(BaseModel):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
+        return Usage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cost_usd=round(sum(costs), 8) if costs else None,
+        )
+
+
+class Changes(BaseModel):
+    files: int = 0
+    insertions: int = 0
+    deletions: int = 0
+
+
+class Attempt(BaseModel):
+    """One runner's hold on a job."""
+
+    worker: str
+    runner_pid: int
+    runner_started: float
+    started_at: str
+    usage: Usage = Usage()
+
+
+class Root(BaseModel):
+    """A repository that the job works in."""
+
+    repo: str
+    git_dir: str
+    base: str
+    branch: str
+    folder: str = ""
+    path: str | None = None  # set once the checkout is complete
+    commit: str | None = None
+
+
+class Job(BaseModel):
+    id: str
+    name: str
+    status: Status = "queued"
+    reason: str | None = None
+    waiting_for: str | None = None
+    phase: str | None = None
+    agent: str
+    prompt: str
+    result: str | None = None
+    error: str | None = None
+    exit_code: int | None = None
+    worktree_id: str
+    session_id: str | None = None
+    worker: str | None = None
+    changes: Changes = Changes()
+    verify: None = None
+    denied: list[str] = []
+    left_out: list[str] = []
+    warnings: list[str] = []
+    permission_level: PermissionLevel = "edit"
+    sandbox: Sandbox = "auto"
+    credential: CredentialKind = "none"
+    model: str | None = None
+    effort: str | None = None
+    timeout: float
+    priority: Priority = "normal"
+    env: list[str] = []
+    key: str | None = None
+    prompt_delivered: bool = False
+    cancel_requested: bool = False
+    owner: str = "local"
+    origin: str | None = None
+    parent_id: str | None = None
+    resumed_from: str | None = None
+    created_at: str
+    started_at: str | None = None
+    finished_at: str | None = None
+    roots: list[Root]
+    attempts: list[Attempt] = []
+    format: int = FORMAT_VERSION
+
+    @property
+    def ended(self) -> bool:
+        return self.status in ENDINGS
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def repo(self) -> str:
+        return self.roots[0].repo
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def base(self) -> str:
+        return self.roots[0].base
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def branch(self) -> str:
+        return self.roots[0].branch
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def commit(self) -> str | None:
+        return self.roots[0].commit
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def worktree_path(self) -> str | None:
+        return self.roots[0].path
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def usage(self) -> Usage:
+        return sum((attempt.usage for attempt in self.attempts), Usage())
+
+
+class Worker(BaseModel):
+    name: str
+    pid: int
+    slots: int
+    busy: int
+    healthy: bool

@@ -1,0 +1,144 @@
+"""config.toml, the repository's .coding-jobs.toml, and the variables that override them."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
+
+from coding_jobs.errors import BadInput
+from coding_jobs.hosts import HostRule
+from coding_jobs.spec import Profile
+from coding_jobs.validation import AnyCase, Duration, Strict, Word, explain
+
+MAX_SLOTS = 256
+# What confines a job is the operator's to choose, so it comes from config.toml alone.
+_FROM_VARIABLES = (
+    "agent",
+    "model",
+    "effort",
+    "timeout",
+    "max_timeout",
+    "stall_timeout",
+    "max_concurrent",
+    "allow_full",
+)
+Source = Annotated[Literal["user", "repo"], AnyCase]
+_Model = TypeVar("_Model", bound=Strict)
+
+
+def _host(entry: str) -> str:
+    HostRule.parse(entry)
+    return entry
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith(("/", "~/")):
+        raise ValueError("give an absolute path, or one that starts with ~/")
+    return path
+
+
+Hosts = list[Annotated[str, AfterValidator(_host)]]
+Paths = list[Annotated[str, AfterValidator(_absolute)]]
+
+
+class Limits(Strict):
+    """Over all the processes of one job."""
+
+    memory_max_bytes: int = Field(8_000_000_000, gt=0)
+    processes_max: int = Field(1024, gt=0)
+
+
+class AgentSettings(Strict):
+    binary: str | None = None
+    command: list[str] | None = Field(None, min_length=1)
+    mode: Annotated[Literal["technical_user"], AnyCase] = "technical_user"
+    api_key: str | None = None
+    extra_env: dict[str, str] = {}
+    sandbox: Annotated[Profile | Literal["none"], AnyCase] | None = None
+    hooks: list[Source] = []
+    allow_rules: list[Source] = []
+    mcp_servers: list[str] = []
+    allowed_egress: Hosts | None = None
+    limits: Limits = Limits()
+
+    @model_validator(mode="after")
+    def _one_program(self) -> Self:
+        if self.command and (self.binary or self.api_key):
+            raise ValueError("an agent with a command takes no binary or api_key (pass keys in extra_env)")
+        return self
+
+
+class RepoSettings(Strict):
+    """The few things that a repository may choose. None of them widens what an agent can do."""
+
+    agent: Annotated[Word, AnyCase] | None = None
+    model: Word | None = None
+    effort: Annotated[Word, AnyCase] | None = None
+    timeout: Duration | None = None
+
+
+class Settings(RepoSettings):
+    max_concurrent: int = Field(2, ge=1, le=MAX_SLOTS)
+    max_timeout: Duration = 8 * 3600
+    stall_timeout: Duration = 600
+    allow_full: bool = False
+    sandbox: Annotated[Profile, AnyCase] = "auto"
+    allowed_hosts: Hosts = []
+    writable: Paths = []
+    readable: Paths = []
+    agents: dict[str, AgentSettings] = {}
+
+    @field_validator("agents")
+    @classmethod
+    def _names_in_any_case(cls, agents: dict[str, AgentSettings]) -> dict[str, AgentSettings]:
+        lowered = {name.lower(): agent for name, agent in agents.items()}
+        if len(lowered) < len(agents):
+            raise ValueError("two agents' names differ only in letter case")
+        return lowered
+
+    def overlay(self, repo: RepoSettings, environment: Mapping[str, str]) -> "Settings":
+        """These settings, overridden by the repository's, overridden by CODING_JOBS_* variables."""
+        variables = {
+            name: value for name in _FROM_VARIABLES if (value := environment.get(f"CODING_JOBS_{name.upper()}"))
+        }
+        try:
+            return Settings.model_validate({**dict(self), **repo.model_dump(exclude_none=True), **variables})
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise BadInput(f"{explain(first)}; change or unset CODING_JOBS_{str(first['loc'][0]).upper()}.") from None
+
+
+def _parse(model: type[_Model], text: str, source: object) -> _Model:
+    try:
+        values: dict[str, Any] = tomllib.loads(text)
+        return model.model_validate(values)
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"{source} is not valid TOML: {error}; fix that line.") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        known = model.model_fields if len(first["loc"]) == 1 else AgentSettings.model_fields | Limits.model_fields
+        raise BadInput(f"{explain(first, known)}; fix it in {source}.") from None
+
+
+def parse_settings(text: str, path: Path) -> Settings:
+    return _parse(Settings, text, path)
+
+
+def parse_repo_settings(text: str) -> RepoSettings:
+    return _parse(RepoSettings, text, ".coding-jobs.toml")
+
+
+def expand(value: str, environment: Mapping[str, str], setting: str) -> str:
+    """Replace each `${env:NAME}`."""
+
+    def look_up(reference: re.Match[str]) -> str:
+        if reference[1] != "env":
+            raise BadInput(f"{setting} uses {reference[0]}, which is not supported; write ${{env:NAME}}.")
+        if not environment.get(reference[2]):
+            raise BadInput(f"{setting} needs the variable {reference[2]}, which is not set; export it first.")
+        return environment[reference[2]]
+
+    return re.sub(r"\$\{(\w+):([^}]*)\}", look_up, value)

@@ -1,0 +1,99 @@
+"""Turning the files of a job's worktree into a git tree, for a checkpoint or a diff."""
+
+import stat
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from coding_jobs.git import Git
+
+MAX_NEW_FILE_BYTES = 50_000_000
+_DEPENDENCY_FOLDERS = frozenset({"node_modules", "bower_components", "__pycache__", ".pnpm-store", ".gradle", ".tox"})
+_DEPENDENCY_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG")  # virtual environments; cargo's target, tools' caches
+# Claude Code's sandbox puts empty, read-only files at these names while a command runs, and a kill leaves them.
+_PLACEHOLDERS = frozenset(
+    {".bashrc", ".bash_profile", ".profile", ".zshrc", ".zprofile", ".gitconfig", ".gitmodules"}
+    | {".idea", ".vscode", ".mcp.json", ".ripgreprc", ".claude"}
+)
+_FIELDS_BEFORE_PATH = {"1": 8, "u": 10}  # in `git status --porcelain=v2`
+
+
+class Survey(NamedTuple):
+    head: str | None
+    branch: str
+    to_store: list[str]
+    left_out: list[str]
+    placeholders: list[str]
+
+
+def admin_dir(git_dir: Path, worktree: Path) -> Path:
+    """Where git keeps the worktree's HEAD and index. The worktree's own `.git` file is not to be believed."""
+    return git_dir / "worktrees" / worktree.name
+
+
+def worktree_git(git_dir: Path, worktree: Path, environment: Mapping[str, str]) -> Git:
+    return Git(worktree, git_dir=admin_dir(git_dir, worktree), work_tree=worktree, environment=environment)
+
+
+def _survey(git: Git) -> Survey:
+    """What differs from HEAD, and which of it does not belong in a commit."""
+    # Looking into a submodule's files would run git under that folder's configuration, which an agent can write.
+    listing = git("status", "--porcelain=v2", "-z", "--branch", "-uall", "--no-renames", "--ignore-submodules=dirty")
+    headers: dict[str, str] = {}
+    changed, new = [], []
+    for record in filter(None, listing.split("\0")):
+        kind, _, rest = record.partition(" ")
+        if kind == "#":
+            name, _, headers[name] = rest.partition(" ")
+        elif kind == "?":
+            new.append(rest)
+        else:
+            changed.append(record.split(" ", _FIELDS_BEFORE_PATH[kind])[-1])
+
+    @cache
+    def dependency_folder(folder: PurePosixPath) -> PurePosixPath | None:
+        if not folder.name:
+            return None
+        if outer := dependency_folder(folder.parent):
+            return outer
+        marked = folder.name in _DEPENDENCY_FOLDERS or any((git.cwd / folder / m).exists() for m in _DEPENDENCY_MARKERS)
+        return folder if marked and not git("ls-files", "--", f":(literal){folder}") else None
+
+    left_out: dict[str, None] = {}
+    placeholders = []
+    for path in new:
+        if folder := dependency_folder(PurePosixPath(path).parent):
+            left_out[f"{folder}/ (dependencies or cache)"] = None
+        elif path.endswith("/"):
+            left_out[f"{path} (a git repository of its own)"] = None
+        elif _size(git.cwd / path) > MAX_NEW_FILE_BYTES:
+            left_out[f"{path} (over 50 MB)"] = None
+        elif _is_placeholder(git.cwd, path):
+            placeholders.append(path)
+        else:
+            changed.append(path)
+    head = None if headers["branch.oid"] == "(initial)" else headers["branch.oid"]
+    return Survey(head, headers["branch.head"], changed, list(left_out), placeholders)
+
+
+def stage(git: Git) -> Survey:
+    """Bring the index up to date with the files, apart from those that are left out."""
+    found = _survey(git)
+    if found.to_store:
+        git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", feed="\0".join(found.to_store) + "\0")
+    return found
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.lstat().st_size
+    except FileNotFoundError:  # the agent may still be at work
+        return 0
+
+
+def _is_placeholder(worktree: Path, path: str) -> bool:
+    if _PLACEHOLDERS.isdisjoint(PurePosixPath(path).parts) or not (worktree / path).exists():
+        return False
+    found = (worktree / path).lstat()
+    return found.st_size == 0 and not found.st_mode & stat.S_IWUSR

@@ -1,0 +1,24 @@
+"""Blocking reads of a job's events, for a server that follows many jobs at once."""
+
+import json
+from typing import Any
+
+import redis.asyncio
+
+from coding_jobs.states import ENDINGS
+from coding_jobs.store.connection import CLIENT_OPTIONS, LONGEST_BLOCK, decode_events
+
+
+class Feed:
+    def __init__(self, url: str) -> None:
+        self._redis: Any = redis.asyncio.Redis.from_url(url, **CLIENT_OPTIONS)
+
+    async def position(self, job_id: str) -> tuple[int, bool]:
+        """The number of the job's latest event, and whether it is the last."""
+        seq, status = await self._redis.hmget(f"cj:job:{job_id}", "_seq", "status")
+        return int(seq), json.loads(status) in ENDINGS
+
+    async def read(self, job_id: str, after: int) -> list[dict[str, Any]]:
+        """The next events that Redis still has; older ones are in the job's journal."""
+        streams = await self._redis.xread({f"cj:events:{job_id}": f"{after}-0"}, block=int(LONGEST_BLOCK * 1000))
+        return decode_events(streams[0][1]) if streams else []

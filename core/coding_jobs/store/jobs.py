@@ -1,0 +1,151 @@
+"""Reading jobs, and moving them from state to state."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, get_args
+
+from coding_jobs.errors import BadInput, NotFound, Refused
+from coding_jobs.models import Attempt, Job, now
+from coding_jobs.spec import Priority
+from coding_jobs.states import Status
+from coding_jobs.store.connection import Connection, decode_events, encode, encode_fields
+from coding_jobs.text import one_line
+
+JOB_ID = re.compile(r"cj_[0-9a-f]{12}")
+_REQUEST_ID_SECONDS = 3600
+
+
+class Claim(NamedTuple):
+    job: Job
+    sealed_plan: str
+    token: str
+    events: list[dict[str, Any]]
+
+
+def _job(fields: Mapping[str, str]) -> Job:
+    return Job.model_validate_json("{" + ",".join(f'"{name}":{value}' for name, value in fields.items()) + "}")
+
+
+def _once_key(key: str | None, request_id: str | None) -> str:
+    return f"cj:key:{key}" if key else f"cj:request:{request_id or ''}"
+
+
+def _status_event(status: Status, text: str) -> str:
+    return encode({"at": now(), "kind": "status", "text": text, "data": {"status": status}})
+
+
+class JobStore(Connection):
+    def submit(self, job: Job, sealed_plan: str, *, route: str, inheritance: str, request_id: str | None) -> Job:
+        """Store and queue a job. If its key or request id was used before, that job is returned instead."""
+        once_key, once_seconds = _once_key(job.key, request_id or job.id), 0 if job.key else _REQUEST_ID_SECONDS
+        fields = encode_fields({**dict(job), "_inheritance": inheritance})
+        rank = get_args(Priority).index(job.priority)
+        event = _status_event("queued", "queued")
+        outcome, found = self._run("submit", job.id, fields, sealed_plan, event, route, rank, once_key, once_seconds)
+        if outcome == "busy":
+            raise Refused(f"{found} is still using this session and worktree; wait for it, or cancel it first.")
+        return job if outcome == "created" else self.get(found)
+
+    def claim(self, job_id: str, attempt: Attempt, token: str) -> Claim | None:
+        event = _status_event("running", f"running on {attempt.worker}")
+        reply = self._run("claim", job_id, attempt.worker, token, encode(attempt), attempt.started_at, event)
+        if reply is None:
+            return None
+        fields, sealed_plan, entries = reply
+        events = decode_events([(entry_id, {"e": values[1]}) for entry_id, values in entries])
+        return Claim(_job(dict(zip(fields[::2], fields[1::2], strict=True))), sealed_plan, token, events)
+
+    def abandoned_claim(self, job_id: str, worker: str) -> Claim | None:
+        """The claim of a runner that `worker` knows to be dead, to finish the job with."""
+        job = self.get(job_id)
+        if job.ended or job.status == "queued" or job.worker != worker:
+            return None
+        token = json.loads(self.redis.hget(f"cj:job:{job_id}", "_token"))
+        return Claim(job, self.redis.get(f"cj:plan:{job_id}"), token, self.tail(job_id))
+
+    def record(self, job_id: str, token: str, events: Sequence[tuple[int, str]], changes: Mapping[str, object]) -> bool:
+        """False means that this attempt has lost the job."""
+        pairs: list[str | float] = [part for event in events for part in event]
+        return bool(self._run("record", job_id, token, encode_fields(changes), *pairs))
+
+    def cancel(self, job_id: str) -> None:
+        self._end_queued(job_id, "cancelled", "cancelled", None)
+
+    def fail_queued(self, job_id: str, reason: str, error: str) -> None:
+        self._end_queued(job_id, "failed", reason, error)
+
+    def _end_queued(self, job_id: str, status: Status, reason: str, error: str | None) -> None:
+        fields = encode_fields({"reason": reason, "error": error, "finished_at": now()})
+        self._run(
+            "end_queued", job_id, status, fields, _status_event(status, f"{status}: {error}" if error else status)
+        )
+
+    def get(self, job_id: str) -> Job:
+        fields = self.redis.hgetall(f"cj:job:{job_id}")
+        if not fields:
+            raise NotFound(f"There is no job {job_id}; `coding-jobs list` shows the ids.")
+        return _job(fields)
+
+    def resolve(self, prefix: str) -> str:
+        """The id that starts with `prefix`, in which `cj_` is optional."""
+        prefix = prefix.strip().lower()
+        start = "cj_" + prefix.removeprefix("cj_")
+        matches = self.redis.zrangebylex("cj:ids", f"[{start}", f"[{start}~", start=0, num=3) if prefix else []
+        if not matches:
+            raise NotFound(f"There is no job {prefix[:60]!r}; `coding-jobs list` shows the ids.")
+        if len(matches) > 1:
+            raise BadInput(
+                f"{prefix!r} matches several jobs, such as {' and '.join(matches[:2])}; type more of the id."
+            )
+        return str(matches[0])
+
+    def page(self, statuses: Sequence[Status], limit: int, before: int | None) -> tuple[list[Job], int | None]:
+        """Newest first, with the cursor of the next page if there is one."""
+        with self.redis.pipeline() as batch:
+            for index in [f"cj:jobs:{status}" for status in set(statuses)] or ["cj:jobs"]:
+                batch.zrevrangebyscore(index, f"({before or '+inf'}", 0, start=0, num=limit + 1, withscores=True)
+            found = sorted((entry for entries in batch.execute() for entry in entries), key=lambda entry: -entry[1])
+            for job_id, _ in found[:limit]:
+                batch.hgetall(f"cj:job:{job_id}")
+            jobs = [_job(fields) for fields in batch.execute()]
+        return jobs, int(found[limit - 1][1]) if len(found) > limit else None
+
+    def counts(self) -> dict[Status, int]:
+        with self.redis.pipeline() as batch:
+            for status in get_args(Status):
+                batch.zcard(f"cj:jobs:{status}")
+            return dict(zip(get_args(Status), batch.execute(), strict=True))
+
+    def tail(self, job_id: str, count: int | None = None) -> list[dict[str, Any]]:
+        return decode_events(self.redis.xrevrange(f"cj:events:{job_id}", count=count)[::-1])
+
+    def latest_line(self, job_id: str) -> str:
+        text = next((event["text"] for event in reversed(self.tail(job_id, 4)) if event["text"]), "")
+        return one_line(text.rstrip().rpartition("\n")[2], 200)
+
+    def started_with(self, key: str | None, request_id: str | None) -> Job | None:
+        job_id = self.redis.get(_once_key(key, request_id))
+        return self.get(job_id) if job_id else None
+
+    def latest_in_worktree(self, worktree_id: str) -> Job:
+        return self.get(self.redis.get(f"cj:worktree:{worktree_id}"))
+
+    def latest_in_session(self, session_id: str) -> Job | None:
+        worktree_id = self.redis.get(f"cj:session:{session_id}")
+        return self.latest_in_worktree(worktree_id) if worktree_id else None
+
+    def inheritance(self, job_id: str) -> str:
+        """What the job's follow-ups take over from it, sealed."""
+        return str(json.loads(self.redis.hget(f"cj:job:{job_id}", "_inheritance")))
+
+    def read_control(self, job_id: str, after: str, seconds: float) -> list[tuple[str, dict[str, Any]]]:
+        """Block until the job's runner is told something."""
+        streams = self.redis.xread({f"cj:control:{job_id}": after}, block=int(seconds * 1000))
+        return [(entry_id, json.loads(fields["e"])) for _, entries in streams for entry_id, fields in entries]
+
+    def mark_attended(self, job_id: str, seconds: float) -> None:
+        self.redis.set(f"cj:attended:{job_id}", 1, px=int(seconds * 1000))
+
+    def is_attended(self, job_id: str) -> bool:
+        return bool(self.redis.exists(f"cj:attended:{job_id}"))

@@ -1,0 +1,48 @@
+-- Gives ready jobs, most urgent first, to live workers that have a free slot and every tag of the job's route.
+-- A placement that nobody claimed in time is taken back first: its message was lost, or its worker died.
+-- Returns {job id, worker, name as JSON, ...}.
+local now, fresh_seconds, claim_seconds = clock(), tonumber(ARGV[1]), tonumber(ARGV[2])
+
+for _, id in ipairs(redis.call('ZRANGEBYSCORE', 'cj:unclaimed', '-inf', now - claim_seconds)) do
+  free_slot(id)
+  make_ready(id)
+end
+
+local function serves(tags, route)
+  for tag in string.gmatch(route, '%S+') do
+    if not tags[tag] then return false end
+  end
+  return true
+end
+
+local function most_urgent(tags)
+  local best, best_rank, best_route
+  for _, route in ipairs(redis.call('SMEMBERS', 'cj:routes')) do
+    local first = redis.call('ZRANGE', 'cj:ready:' .. route, 0, 0, 'WITHSCORES')
+    if not first[1] then
+      redis.call('SREM', 'cj:routes', route)
+    elseif serves(tags, route) and (not best or tonumber(first[2]) < best_rank) then
+      best, best_rank, best_route = first[1], tonumber(first[2]), route
+    end
+  end
+  return best, best_route
+end
+
+local placed = {}
+for _, worker in ipairs(redis.call('SMEMBERS', 'cj:workers')) do
+  local seen, slots, tag_words = unpack(redis.call('HMGET', 'cj:worker:' .. worker, 'seen', 'slots', 'tags'))
+  if now - tonumber(seen) < fresh_seconds then
+    local tags = {}
+    for tag in string.gmatch(tag_words, '%S+') do tags[tag] = true end
+    for _ = redis.call('SCARD', 'cj:slots:' .. worker) + 1, tonumber(slots) or 0 do
+      local id, route = most_urgent(tags)
+      if not id then break end
+      redis.call('ZREM', 'cj:ready:' .. route, id)
+      redis.call('SADD', 'cj:slots:' .. worker, id)
+      redis.call('ZADD', 'cj:unclaimed', now, id)
+      put(id, '_slot', worker)
+      for _, value in ipairs({id, worker, redis.call('HGET', job_key(id), 'name')}) do table.insert(placed, value) end
+    end
+  end
+end
+return placed

@@ -1,0 +1,64 @@
+-- Shared by every script. A job is a hash whose values are JSON; fields that start with _ are the store's own.
+local ENDINGS = {succeeded = true, failed = true, cancelled = true, timed_out = true, orphaned = true}
+local TAIL_WHILE_RUNNING, TAIL_WHEN_ENDED = 200, 50
+
+local function job_key(id) return 'cj:job:' .. id end
+
+local function get(id, field)
+  local value = redis.call('HGET', job_key(id), field)
+  if not value or value == 'null' then return nil end
+  return cjson.decode(value)
+end
+
+local function put(id, field, value) redis.call('HSET', job_key(id), field, cjson.encode(value)) end
+
+local function put_encoded(id, fields)
+  for field, value in pairs(fields) do redis.call('HSET', job_key(id), field, value) end
+end
+
+local function clock()
+  local time = redis.call('TIME')
+  return time[1] + time[2] / 1e6
+end
+
+local function wake_dispatcher()
+  if redis.call('LLEN', 'cj:wake') == 0 then redis.call('LPUSH', 'cj:wake', 1) end
+end
+
+local function add_event(id, seq, event)
+  redis.call('XADD', 'cj:events:' .. id, 'MAXLEN', TAIL_WHILE_RUNNING, string.format('%d-0', seq), 'e', event)
+  redis.call('HSET', job_key(id), '_seq', string.format('%d', seq))
+end
+
+local function add_next_event(id, event) add_event(id, (get(id, '_seq') or 0) + 1, event) end
+
+local function set_status(id, status)
+  local before = get(id, 'status')
+  if before then redis.call('ZREM', 'cj:jobs:' .. before, id) end
+  redis.call('ZADD', 'cj:jobs:' .. status, get(id, '_number'), id)
+  put(id, 'status', status)
+end
+
+local function make_ready(id)
+  local route = get(id, '_route')
+  redis.call('ZADD', 'cj:ready:' .. route, redis.call('HGET', job_key(id), '_rank'), id)
+  redis.call('SADD', 'cj:routes', route)
+end
+
+local function free_slot(id)
+  local worker = get(id, '_slot')
+  if not worker then return end
+  redis.call('SREM', 'cj:slots:' .. worker, id)
+  redis.call('ZREM', 'cj:unclaimed', id)
+  redis.call('HDEL', job_key(id), '_slot')
+end
+
+local function end_job(id, status)
+  set_status(id, status)
+  free_slot(id)
+  redis.call('ZREM', 'cj:ready:' .. get(id, '_route'), id)
+  redis.call('DEL', 'cj:plan:' .. id, 'cj:control:' .. id, 'cj:attended:' .. id)
+  redis.call('XTRIM', 'cj:events:' .. id, 'MAXLEN', TAIL_WHEN_ENDED)
+  if get(id, 'origin') then redis.call('XADD', 'cj:outbox', '*', 'job', id, 'status', status) end
+  wake_dispatcher()
+end

@@ -1,0 +1,53 @@
+"""Field types that several models share, and validation errors as one sentence."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from coding_jobs.durations import parse_duration
+from coding_jobs.errors import BadInput
+
+
+class Strict(BaseModel):
+    """Input from a user: a misspelt name is an error, never ignored."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+def _seconds(value: object) -> object:
+    try:
+        return parse_duration(value) if isinstance(value, str) else value
+    except BadInput as error:
+        raise ValueError(error) from None
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+AnyCase = BeforeValidator(_lower)
+Duration = Annotated[
+    float,
+    Field(gt=0, allow_inf_nan=False, strict=True),
+    BeforeValidator(_seconds, json_schema_input_type=float | str),
+]
+Word = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\s\x00-\x1f]+$")]
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    close = get_close_matches(word.lower(), list(known), n=1)
+    return f" (did you mean {close[0]}?)" if close else ""
+
+
+def explain(error: Mapping[str, Any], known: Iterable[str] = ()) -> str:
+    """A pydantic error as a clause. It never repeats the value, which may be a secret."""
+    path = [str(part) for part in error["loc"] if part not in ("body", "query", "path", "header")]
+    name = ".".join(path) or "the request"
+    if error["type"] == "extra_forbidden":
+        return f"{name} is not a known setting{did_you_mean(path[-1], known)}"
+    if error["type"] == "missing":
+        return f"{name} is missing"
+    message = str(error["msg"]).removeprefix("Value error, ").rstrip(".")
+    return f"{name}: {message[0].lower()}{message[1:]}"
