@@ -1,0 +1,1 @@
+"""Admits jobs, places them on workers, and serves the HTTP API."""

@@ -1,0 +1,47 @@
+"""The HTTP API as an application: its routes behind the gate, and errors in one shape."""
+
+import redis
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+
+from coding_jobs import __version__
+from coding_jobs.errors import BadInput, CodingJobsError, NotFound, Refused, Unreachable
+from coding_jobs.home import Home
+from coding_jobs.spec import JobSpec
+from coding_jobs.store import Store
+from coding_jobs.validation import explain
+from coding_jobs_dispatcher.configuration import Configuration
+from coding_jobs_dispatcher.gate import Gate, error_response
+from coding_jobs_dispatcher.routes import job_routes
+
+
+def _as_ours(error: Exception) -> CodingJobsError:
+    match error:
+        case CodingJobsError():
+            return error
+        case RequestValidationError():
+            return BadInput(f"{explain(error.errors()[0], JobSpec.model_fields)}.")
+        case HTTPException(__cause__=CodingJobsError() as cause):
+            return cause
+        case HTTPException(status_code=404):
+            return NotFound("There is no such route; /openapi.json lists them.")
+        case HTTPException():
+            return BadInput(f"{error.detail}; /openapi.json describes the API.")
+        case redis.ConnectionError() | redis.TimeoutError():
+            return Unreachable("The dispatcher cannot reach Redis; `coding-jobs status` shows the services.")
+    return Refused(f"Redis refused to store that ({error}); free some disk space or memory.")
+
+
+async def _handle(request: Request, error: Exception) -> JSONResponse:
+    return error_response(_as_ours(error))
+
+
+def create_app(home: Home, store: Store, configuration: Configuration) -> FastAPI:
+    app = FastAPI(title="coding-jobs", version=__version__, docs_url=None, redoc_url=None)
+    app.include_router(job_routes(home, store, configuration), prefix="/api/v1")
+    app.add_middleware(Gate, token=home.secret("api-token"))
+    for kind in (CodingJobsError, RequestValidationError, HTTPException, redis.RedisError):
+        app.add_exception_handler(kind, _handle)
+    return app

@@ -1,0 +1,50 @@
+"""A job's events as server-sent events: recent ones from Redis, older ones from its journal."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from itertools import islice, takewhile
+from pathlib import Path
+
+from pydantic_core import to_json
+
+from coding_jobs.journal import Entry, read_journal
+from coding_jobs.states import ENDINGS
+from coding_jobs.store import OUTAGES, Store
+from coding_jobs.store.feed import Feed
+
+_BATCH = 32
+
+
+def _frames(events: list[Entry]) -> bytes:
+    return b"".join(b"id: %d\nevent: progress\ndata: %s\n\n" % (event["seq"], to_json(event)) for event in events)
+
+
+def _trimmed(journal: Path, after: int, before: int) -> Iterator[Entry]:
+    for entry in takewhile(lambda entry: entry["seq"] < before, read_journal(journal, after)):
+        entry.pop("changes", None)
+        yield entry
+
+
+async def stream_events(
+    store: Store, feed: Feed, job_id: str, journal: Path, *, after: int, last: int | None, follow: bool, quiet: bool
+) -> AsyncIterator[bytes]:
+    """Closes with an `end` event that holds the job. A stream that stops short of it is to be resumed."""
+    with suppress(*OUTAGES):
+        latest, ended = await feed.position(job_id)
+        if quiet or last is not None:
+            after = max(after, latest - (last or 0))
+        while after < latest or (follow and not ended):
+            events = await feed.read(job_id, after)
+            if not events:
+                continue
+            if not quiet:
+                if events[0]["seq"] > after + 1:
+                    older = _trimmed(journal, after, events[0]["seq"])
+                    while batch := await asyncio.to_thread(list, islice(older, _BATCH)):
+                        yield _frames(batch)
+                yield _frames(events)
+            after = events[-1]["seq"]
+            ended = ended or events[-1]["data"].get("status") in ENDINGS
+        job = await asyncio.to_thread(store.get, job_id)
+        yield b"event: end\ndata: %s\n\n" % to_json(job)
