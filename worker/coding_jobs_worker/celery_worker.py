@@ -1,0 +1,88 @@
+"""The Celery side of a worker: the one task, the heartbeat, and what Flower sees and does."""
+
+import logging
+import os
+import threading
+import time
+from typing import Any
+
+from celery.exceptions import Ignore
+from celery.signals import worker_ready
+from celery.worker.control import control_command
+
+from coding_jobs.doorbell import TASK_NAME, celery_app, flower_event, queue_of, ring
+from coding_jobs.home import Home
+from coding_jobs.settings import MAX_SLOTS
+from coding_jobs.store import Placement, Store
+from coding_jobs.store.jobs import JOB_ID
+from coding_jobs.store.workers import HEARTBEAT_SECONDS
+from coding_jobs_worker.watcher import Watcher
+from coding_jobs_worker.zygote_client import Zygote
+
+_PROGRESS_SECONDS = 1
+_log = logging.getLogger(__name__)
+
+
+class CeleryWorker:
+    def __init__(self, name: str, home: Home, store: Store, zygote: Zygote) -> None:
+        self._name = name
+        self._hostname = f"{name}@coding-jobs"
+        self._store = store
+        self._watcher = Watcher(name, home, store, zygote)
+        self._app = celery_app(home)
+
+    def run(self) -> None:
+        @self._app.task(name=TASK_NAME, bind=True)
+        def start_coding_task(task: Any, job_id: object) -> None:
+            """Start the job if it is still queued here, then watch it. Any number of deliveries run it once."""
+            if isinstance(job_id, str) and JOB_ID.fullmatch(job_id) and (job := self._watcher.see_through(job_id)):
+                kind, fields = flower_event(job)
+                task.send_event(kind, retry=False, **fields)
+            raise Ignore  # or Celery would report the task as a success, however the job ended
+
+        @control_command(variadic="task_id")
+        def revoke(state: object, task_id: str | list[str], **_: object) -> dict[str, str]:
+            """Replaces Celery's own command, which cannot stop a thread: Flower's Terminate arrives here."""
+            for job_id in [task_id] if isinstance(task_id, str) else task_id:
+                self._store.cancel(job_id)
+            return {"ok": "cancel requested"}
+
+        @worker_ready.connect(weak=False)
+        def begin(**_: object) -> None:
+            threading.Thread(target=self._report_forever, daemon=True).start()
+
+        self._app.Worker(
+            hostname=self._hostname,
+            queues=[queue_of(self._name)],
+            pool_cls="threads",
+            concurrency=4 * MAX_SLOTS,  # made on demand; the store counts the slots, not Celery
+            without_mingle=True,
+            without_gossip=True,
+            loglevel="WARNING",
+            quiet=True,
+        ).start()
+
+    def _report_forever(self) -> None:
+        next_heartbeat = 0.0
+        while True:
+            try:
+                if time.monotonic() >= next_heartbeat:
+                    self._adopt()
+                    self._store.heartbeat(self._name, os.getpid(), [f"worker:{self._name}"])
+                    next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
+                self._send_progress()
+            except Exception as error:
+                _log.warning("Cannot report just now: %r", error)
+            time.sleep(_PROGRESS_SECONDS)
+
+    def _adopt(self) -> None:
+        """Watch the jobs of an earlier worker, and any other whose watcher is gone."""
+        for job_id in self._store.held_by(self._name) - self._watcher.watched():
+            ring(self._app, Placement(job_id, self._name, self._store.get(job_id).name))
+
+    def _send_progress(self) -> None:
+        lines = {job_id: self._store.latest_line(job_id) for job_id in self._watcher.watched()}
+        if lines:
+            with self._app.events.default_dispatcher(hostname=self._hostname) as events:
+                for job_id, line in lines.items():
+                    events.send("task-progress", uuid=job_id, result=line)

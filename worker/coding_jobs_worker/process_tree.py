@@ -1,0 +1,100 @@
+"""Finding and ending every process of a job."""
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import psutil
+
+from coding_jobs.plan import JOB_VARIABLE
+from coding_jobs_worker.subreaper import become_subreaper, descendants, has_children
+
+_TERM_GRACE = 2.0
+_KILL_PATIENCE = 10.0  # a process in uninterruptible I/O dies when that returns; do not hang with it
+
+
+def memory_exceeds(processes: set[psutil.Process], limit: int) -> bool:
+    """Resident size is quick to read but counts shared pages once for each process, so it only raises the suspicion."""
+
+    def total(size_of: Callable[[psutil.Process], int]) -> int:
+        size = 0
+        for process in processes:
+            with suppress(psutil.Error):
+                size += size_of(process)
+        return size
+
+    def own_share(process: psutil.Process) -> int:
+        with suppress(psutil.AccessDenied, AttributeError):
+            return int(process.memory_full_info().pss)
+        return process.memory_info().rss
+
+    return total(lambda process: process.memory_info().rss) > limit and total(own_share) > limit
+
+
+class ProcessTree:
+    """The descendants of the calling process.
+
+    Without a subreaper an orphan leaves the tree, so there we also remember what earlier looks found, and search
+    all processes for the job's marker in their environment.
+    """
+
+    def __init__(self, job_id: str) -> None:
+        self._job_id = job_id
+        self.adopts_orphans = become_subreaper()
+        self.agent_pid: int | None = None  # its exit status belongs to whoever started it
+        self._seen: set[psutil.Process] = set()
+
+    def look(self, by_marker: bool = False) -> set[psutil.Process]:
+        found = descendants() if self.adopts_orphans else set(psutil.Process().children(recursive=True))
+        for stray in (self._seen | self._marked() if by_marker else self._seen) - found:
+            with suppress(psutil.Error):
+                if stray not in found and stray.is_running():
+                    found |= {stray, *stray.children(recursive=True)}
+        self._seen = {process for process in found if self._is_alive(process)}
+        return self._seen
+
+    def stop(self, spare: int | None = None) -> None:
+        """TERM, a moment to act on it, then KILL. `spare` is a wrapper whose death would cut that moment short."""
+        processes = self.look(by_marker=not self.adopts_orphans)
+        if not processes:
+            return
+        for process in processes:
+            if process.pid != spare:
+                with suppress(psutil.Error):
+                    process.terminate()
+                    process.resume()
+        deadline = time.monotonic() + _TERM_GRACE
+        while any(map(self._is_alive, processes)) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        self.kill()
+
+    def kill(self, by_marker: bool = False) -> None:
+        deadline = time.monotonic() + _KILL_PATIENCE
+        while time.monotonic() < deadline:
+            processes = self.look(by_marker or not self.adopts_orphans)
+            # A process that forks and exits in a loop can slip through a scan, but not past the kernel's count.
+            if not processes and not (self.adopts_orphans and has_children()):
+                return
+            for process in processes:
+                with suppress(psutil.Error):
+                    process.send_signal(signal.SIGKILL)
+            time.sleep(0.002)
+
+    def _marked(self) -> set[psutil.Process]:
+        marked = set()
+        for pid in psutil.pids():
+            with suppress(psutil.Error, OSError):
+                process = psutil.Process(pid)
+                if process.environ().get(JOB_VARIABLE) == self._job_id:
+                    marked.add(process)
+        return marked
+
+    def _is_alive(self, process: psutil.Process) -> bool:
+        with suppress(psutil.Error, ChildProcessError):
+            if process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1):
+                return True
+            if process.pid != self.agent_pid:
+                os.waitpid(process.pid, os.WNOHANG)
+        return False

@@ -1,0 +1,64 @@
+"""What drivers and the runner report about a job, redacted and cut to size."""
+
+import time
+from collections.abc import Mapping
+
+from coding_jobs.models import EventKind, Job, Usage
+from coding_jobs.text import one_line, shorten
+from coding_jobs_worker.recorder import Recorder
+from coding_jobs_worker.redaction import Redactor
+
+MAX_EVENT_CHARACTERS = 32_000
+_MAX_OUTPUT_BYTES = 2**31
+_MOST_DENIALS = 50
+
+
+class Progress:
+    def __init__(self, job: Job, recorder: Recorder, redact: Redactor) -> None:
+        self.job = job
+        self.redact = redact
+        self._recorder = recorder
+        self._output_is_cut = False
+        self.running_commands: set[str] = set()
+        self.last_sign_of_life = time.monotonic()
+
+    def say(self, kind: EventKind, text: str, data: Mapping[str, object] = {}, **changes: object) -> None:
+        """Record an event, and with it set fields of the job."""
+        self.alive()
+        for name, value in changes.items():
+            setattr(self.job, name, value)
+        self._recorder.emit(kind, shorten(self.redact(text), MAX_EVENT_CHARACTERS), data, changes)
+
+    def alive(self) -> None:
+        self.last_sign_of_life = time.monotonic()
+
+    def output(self, text: str, data: Mapping[str, object] = {}) -> None:
+        if self._recorder.bytes_written < _MAX_OUTPUT_BYTES:
+            self.say("output", text, data)
+        elif not self._output_is_cut:
+            self._output_is_cut = True
+            self.say("note", "The log has reached 2 GiB, so further output is not kept.")
+
+    def phase(self, name: str) -> None:
+        self.say("phase", "", {"phase": name}, phase=name)
+
+    def warn(self, text: str) -> None:
+        self.say("note", text, warnings=[*self.job.warnings, self.redact(text)])
+
+    def session(self, session_id: str) -> None:
+        self.say("session", f"session {session_id}", {"session_id": session_id}, session_id=session_id)
+
+    def prompt_delivered(self) -> None:
+        if not self.job.prompt_delivered:
+            self.say("session", "", {"prompt_delivered": True}, prompt_delivered=True)
+
+    def usage(self, so_far: Usage) -> None:
+        """The total of this attempt."""
+        *earlier, attempt = self.job.attempts
+        if so_far != attempt.usage:
+            self.say("usage", "", dict(so_far), attempts=[*earlier, attempt.model_copy(update={"usage": so_far})])
+
+    def denied(self, what: str) -> None:
+        what = one_line(self.redact(what), 400)
+        listed = self.job.denied if what in self.job.denied else [*self.job.denied, what]
+        self.say("denied", f"denied: {what}", denied=listed[:_MOST_DENIALS])

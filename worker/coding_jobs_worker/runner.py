@@ -1,0 +1,153 @@
+"""One attempt at a job, as a sequence of phases: prepare, agent, checkpoint."""
+
+import asyncio
+import signal
+import traceback
+from contextlib import closing, suppress
+from dataclasses import replace
+
+from coding_jobs.errors import CodingJobsError
+from coding_jobs.git import GitError
+from coding_jobs.home import Home
+from coding_jobs.models import Job, now
+from coding_jobs.plan import JOB_VARIABLE, Plan
+from coding_jobs.store import Store
+from coding_jobs.text import one_line, shorten
+from coding_jobs_worker.agent_phase import AgentPhase
+from coding_jobs_worker.control import DETACHED, listen
+from coding_jobs_worker.process_tree import ProcessTree
+from coding_jobs_worker.progress import Progress
+from coding_jobs_worker.recorder import Recorder
+from coding_jobs_worker.redaction import Redactor
+from coding_jobs_worker.sandbox.job_sandbox import JobSandbox, SandboxError, remove_scratch
+from coding_jobs_worker.sandbox.registries import Project, read_project
+from coding_jobs_worker.verdict import CANCELLED, Verdict, failure
+from coding_jobs_worker.waiting import first_of
+from coding_jobs_worker.worktree import Worktree
+
+_MAX_RESULT_CHARACTERS = 1_000_000
+_MOST_LEFT_OUT = 50
+_RUNNER_DIED = Verdict("orphaned", "runner_died", "The job's runner was killed, or the machine restarted.")
+_RUNNER_STOPPED = Verdict("orphaned", "runner_stopped", "The job's runner was told to stop, as at a shutdown.")
+
+
+class Runner:
+    def __init__(self, home: Home, store: Store, job: Job, plan: Plan, recorder: Recorder) -> None:
+        self._home = home
+        self._store = store
+        self._job = job
+        self._plan = plan
+        self._progress = Progress(job, recorder, Redactor(plan.launch.secrets))
+        self._tree = ProcessTree(job.id)
+
+    async def run(self) -> None:
+        stopped = self._listen_for_stop()
+        project = asyncio.ensure_future(self._read_project())
+        try:
+            verdict = await self._prepare(stopped) or await self._run_agent(project, stopped)
+        except Exception as error:
+            verdict = self._failure_from(error, "sandbox_error" if isinstance(error, SandboxError) else "start_error")
+        self._finish(verdict)
+
+    def recover(self) -> None:
+        """End the job of a runner that died. Its keeper swept, unless that was killed too."""
+        self._tree.kill(by_marker=True)
+        self._finish(CANCELLED if self._job.cancel_requested else _RUNNER_DIED)
+
+    def _listen_for_stop(self) -> asyncio.Future[Verdict]:
+        loop = asyncio.get_running_loop()
+        stopped: asyncio.Future[Verdict] = loop.create_future()
+
+        def stop(verdict: Verdict) -> None:
+            if not stopped.done():
+                stopped.set_result(verdict)
+
+        def stop_from_thread(verdict: Verdict) -> None:
+            with suppress(RuntimeError):  # the loop has closed: the job is over
+                loop.call_soon_threadsafe(stop, verdict)
+
+        loop.add_signal_handler(signal.SIGTERM, stop, _RUNNER_STOPPED)
+        if self._job.permission_level == "full" and not self._store.is_attended(self._job.id):
+            stop(DETACHED)
+        listen(self._store, self._job, stop_from_thread)
+        return stopped
+
+    def _worktree(self) -> Worktree:
+        environment = {**self._plan.host_environment, JOB_VARIABLE: self._job.id}
+        return Worktree(self._home, self._job.worktree_id, self._job.roots[0], environment)
+
+    async def _read_project(self) -> Project:
+        """Runs beside the checkout. Only `auto` has a use for the answer."""
+        if self._job.sandbox == "auto":
+            with suppress(GitError):  # the checkout fails too then, and says why
+                return await asyncio.to_thread(read_project, self._worktree().repository, self._job.base)
+        return Project(set(), set())
+
+    async def _prepare(self, stopped: asyncio.Future[Verdict]) -> Verdict | None:
+        self._progress.phase("prepare")
+        worktree = self._worktree()
+        preparing = asyncio.ensure_future(asyncio.to_thread(worktree.prepare))
+        await first_of(preparing, stopped)
+        while not preparing.done():
+            worktree.abandoned = True
+            self._tree.stop()
+            await first_of(preparing, timeout=0.01)
+        if error := preparing.exception():
+            return stopped.result() if stopped.done() else self._failure_from(error, "worktree_error")
+        self._progress.say("note", f"worktree {worktree.path} on {worktree.root.branch}", roots=[worktree.root])
+        return stopped.result() if stopped.done() else None
+
+    async def _run_agent(self, project: asyncio.Future[Project], stopped: asyncio.Future[Verdict]) -> Verdict:
+        self._progress.phase("agent")
+        with closing(JobSandbox(self._home, self._plan, self._progress, await project)) as sandbox:
+            return await AgentPhase(self._plan, self._progress, self._tree, sandbox).run(stopped)
+
+    def _finish(self, verdict: Verdict) -> None:
+        self._tree.stop()
+        if self._job.worktree_path:
+            try:
+                self._checkpoint(verdict)
+            except Exception as error:
+                cause = self._failure_from(error).error
+                problem = f"The work could not be committed, but is still in {self._job.worktree_path}: {cause}"
+                self._progress.warn(problem)
+                if verdict.status == "succeeded":
+                    verdict = replace(verdict, status="failed", reason="checkpoint_error", error=problem)
+            self._tree.stop()  # a filter of the repository's may have left a helper running
+        remove_scratch(self._home.scratch / self._job.id)
+        redact = self._progress.redact
+        error_text = verdict.error and shorten(redact(verdict.error), 4000)
+        self._progress.say(
+            "status",
+            f"{verdict.status}: {error_text}" if error_text else verdict.status,
+            {"status": verdict.status},
+            status=verdict.status,
+            reason=verdict.reason,
+            error=error_text,
+            result=verdict.result and shorten(redact(verdict.result), _MAX_RESULT_CHARACTERS),
+            exit_code=verdict.exit_code,
+            phase=None,
+            finished_at=now(),
+        )
+
+    def _checkpoint(self, verdict: Verdict) -> None:
+        job, progress = self._job, self._progress
+        progress.phase("checkpoint")
+        message = f"{one_line(job.name, 72)}\n\nJob: {job.id}\nAgent: {job.agent}\nStatus: {verdict.status}\n"
+        commit, changes, left_out = self._worktree().checkpoint(progress.redact(message), job.sandbox != "none")
+        left_out = [progress.redact(path) for path in left_out[:_MOST_LEFT_OUT]]
+        if left_out:
+            progress.say("note", f"left in the worktree, not committed: {', '.join(left_out)}", left_out=left_out)
+        size = f"{changes.files} file{'s' * (changes.files != 1)}, +{changes.insertions} -{changes.deletions}"
+        progress.say(
+            "note",
+            f"checkpoint {commit[:10]}: {size}" if changes.files else "no files changed",
+            roots=[job.roots[0].model_copy(update={"commit": commit})],
+            changes=changes,
+        )
+
+    def _failure_from(self, error: BaseException, reason: str = "internal_error") -> Verdict:
+        if isinstance(error, CodingJobsError | OSError):
+            return failure(reason, str(error))
+        traceback.print_exception(error)
+        return failure("internal_error", f"coding-jobs itself failed ({error!r}); the worker's log has the details.")

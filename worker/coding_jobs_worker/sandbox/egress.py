@@ -1,0 +1,100 @@
+"""Which hosts a job may reach."""
+
+import asyncio
+import hmac
+import os
+from collections.abc import Awaitable, Callable
+
+from coding_jobs.hosts import HostRule, as_address
+from coding_jobs.plan import Plan
+from coding_jobs_worker.progress import Progress
+from coding_jobs_worker.sandbox.proxy import Blocked, Request, basic_login, resolve
+
+_MOST_FORWARDS = 100
+_CLI_USER = "agent"
+
+
+class Egress:
+    """Under auto the CLI, which knows a password, goes anywhere, and commands go by a list. Strict has one list."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        progress: Progress,
+        registries: set[HostRule],
+        discover: Callable[[], Awaitable[set[HostRule]]],
+    ) -> None:
+        self._progress = progress
+        self._strict = progress.job.sandbox == "strict"
+        self._endpoints = {rule for url in plan.launch.endpoints if (rule := HostRule.of_url(url))}
+        self._listed = self._operator_list(plan)
+        self._registries = set() if self._strict else registries
+        self._discover = discover
+        self._discovery: asyncio.Future[set[HostRule]] | None = None
+        self._reported: set[str] = set()
+        self._password = os.urandom(16).hex()
+
+    def _operator_list(self, plan: Plan) -> set[HostRule]:
+        if not self._strict:
+            return set(map(HostRule.parse, plan.access.allowed_hosts))
+        if plan.access.allowed_egress is not None:
+            return set(map(HostRule.parse, plan.access.allowed_egress))
+        return self._endpoints | {HostRule("127.0.0.1", rule.port) for rule in self._endpoints if rule.is_loopback}
+
+    def cli_proxy_url(self, port: int) -> str:
+        return f"http://{_CLI_USER}:{self._password}@127.0.0.1:{port}"
+
+    def command_ports(self) -> list[int]:
+        """Ports of the machine's loopback that commands may use. Clients do not send those through a proxy."""
+        return self._loopback_ports(self._listed | self._registries)
+
+    def forwarded_ports(self) -> list[int]:
+        return sorted({*self.command_ports(), *self._loopback_ports(self._endpoints)})
+
+    def _loopback_ports(self, rules: set[HostRule]) -> list[int]:
+        ports = sorted({rule.port for rule in rules if rule.is_loopback and rule.port})[:_MOST_FORWARDS]
+        return [port for port in ports if not self._strict or self._is_listed("127.0.0.1", port)]
+
+    def report_unreachable_endpoints(self) -> None:
+        """A loopback port that is not forwarded just refuses the connection, and the proxy never hears of it."""
+        for rule in self._endpoints:
+            if rule.is_loopback and rule.port not in self.forwarded_ports():
+                self._block(f"127.0.0.1:{rule.port}", "is not listed")
+
+    async def admit(self, request: Request) -> list[str]:
+        host, port = request.host, request.port
+        if not self._strict and hmac.compare_digest(
+            request.login.encode(), basic_login(_CLI_USER, self._password).encode()
+        ):
+            return await resolve(host, port)
+        if not await self._is_allowed(host, port):
+            raise self._block(str(HostRule(host, port)), "is not listed")
+        addresses = await resolve(host, port)
+        for text in addresses:
+            address = as_address(text.partition("%")[0])
+            # Auto lets a name lead to a private registry, but never to where clouds hand out credentials.
+            suspect = address and (not address.is_global if self._strict else address.is_link_local)
+            if suspect and not self._is_listed(str(address), port):
+                raise self._block(str(HostRule(str(address), port)), f"is a private address, which {host} resolves to")
+        return addresses
+
+    def _is_listed(self, host: str, port: int) -> bool:
+        return any(rule.covers(host, port) for rule in self._listed)
+
+    async def _is_allowed(self, host: str, port: int) -> bool:
+        if self._is_listed(host, port) or HostRule(host, port) in self._registries:
+            return True
+        if host == "127.0.0.1" and port in self.command_ports():
+            return True
+        if self._strict:
+            return False
+        self._discovery = self._discovery or asyncio.ensure_future(self._discover())
+        return HostRule(host, port) in await asyncio.shield(self._discovery)
+
+    def _block(self, destination: str, why: str) -> Blocked:
+        setting = f"allowed_egress under [agents.{self._progress.job.agent}]" if self._strict else "allowed_hosts"
+        message = f'network access: {destination} {why}; to allow it, add "{destination}" to {setting} in config.toml'
+        if destination not in self._reported:
+            self._reported.add(destination)
+            self._progress.denied(message)
+        return Blocked(message)

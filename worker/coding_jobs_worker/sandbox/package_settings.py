@@ -1,0 +1,97 @@
+"""The user's package-manager settings as a job gets them: the registries, without the tokens, and caches of its own."""
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from coding_jobs.agents.environment import REGISTRY_VARIABLES, without_logins
+from coding_jobs.confinement.secrets import config_home
+from coding_jobs.hosts import HostRule
+
+_CACHES = {
+    "XDG_CACHE_HOME": "xdg",
+    "UV_CACHE_DIR": "uv",
+    "UV_TOOL_DIR": "uv-tools",
+    "PIP_CACHE_DIR": "pip",
+    "POETRY_CACHE_DIR": "poetry",
+    "npm_config_cache": "npm",
+    "npm_config_store_dir": "pnpm",
+    "npm_config_devdir": "node-gyp",
+    "YARN_CACHE_FOLDER": "yarn",
+    "YARN_GLOBAL_FOLDER": "yarn-global",
+    "BUN_INSTALL_CACHE_DIR": "bun",
+    "CARGO_HOME": "cargo",
+    "GOPATH": "go",
+    "GOCACHE": "go-build",
+    "GRADLE_USER_HOME": "gradle",
+    "NUGET_PACKAGES": "nuget",
+    "BUNDLE_USER_CACHE": "bundler",
+    "CCACHE_DIR": "ccache",
+}
+_PROXY_LINE = re.compile(r"(?im)^\s*(https?[-_]?)?proxy\s*[=:].*\n?")  # a job has only our proxy, which uses the user's
+_URL = re.compile(r"""https?://[^\s"',|]+""")
+
+
+def cache_variables(cache: Path) -> dict[str, str]:
+    return {name: str(cache / folder) for name, folder in _CACHES.items()} | {"UV_LINK_MODE": "copy"}
+
+
+def proxy_variables(url: str) -> dict[str, str]:
+    """Loopback goes direct, or a test could not reach the server that it has just started."""
+    variables = {"http_proxy": url, "https_proxy": url, "all_proxy": url, "no_proxy": "localhost,127.0.0.1,::1"}
+    return variables | {name.upper(): value for name, value in variables.items()}
+
+
+def _without_secrets(text: str) -> str:
+    """A line that only refers to a variable stays, so that --env can supply a token on purpose."""
+
+    def is_secret(line: str) -> bool:
+        key = re.split(r"[=\s]", line.strip(), maxsplit=1)[0].rpartition("/")[2]
+        return bool(re.search(r"(?i)auth(token|ident)?\b|token|password|secret", key)) and "${" not in line
+
+    lines = _PROXY_LINE.sub("", text).splitlines(keepends=True)
+    return without_logins("".join(line for line in lines if not is_secret(line)))
+
+
+class PackageSettings:
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        home, config = Path(environment["HOME"]), config_home(environment)
+        self._cargo = Path(environment.get("CARGO_HOME") or home / ".cargo") / "config.toml"
+        paths = [
+            home / ".npmrc",
+            home / ".yarnrc",
+            home / ".yarnrc.yml",
+            home / ".pip/pip.conf",
+            home / ".bundle/config",
+        ]
+        paths += [config / "pip/pip.conf", config / "uv/uv.toml", config / "go/env", config / "pnpm/rc", self._cargo]
+        paths += [Path("/etc/pip.conf"), Path("/etc/xdg/pip/pip.conf"), Path("/etc/uv/uv.toml")]
+        self.files: dict[Path, str] = {}
+        for path in paths:
+            with suppress(OSError):
+                self.files[path] = _without_secrets(path.read_text(encoding="utf-8-sig", errors="replace"))
+        lines = [
+            line
+            for text in self.files.values()
+            for line in text.splitlines()
+            if not line.lstrip().startswith(("#", ";"))
+        ]
+        lines += [value for name, value in environment.items() if REGISTRY_VARIABLES.fullmatch(name)]
+        self.registries = {rule for line in lines for url in _URL.findall(line) if (rule := HostRule.of_url(url))}
+
+    def write_cargo_config(self, cargo_home: Path) -> None:
+        """cargo keeps its settings and its cache in one folder. An agent can write there, so no link is followed."""
+        if self._cargo not in self.files:
+            return
+        with suppress(OSError):
+            cargo_home.mkdir(exist_ok=True)
+            folder = os.open(cargo_home, os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                draft = f"config.{os.urandom(4).hex()}"
+                with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "w") as file:
+                    file.write(self.files[self._cargo])
+                os.replace(draft, "config.toml", src_dir_fd=folder, dst_dir_fd=folder)
+            finally:
+                os.close(folder)

@@ -1,0 +1,62 @@
+"""The package registries that a project's base commit names. The agent's own edits to those files count for nothing."""
+
+import re
+from fnmatch import fnmatch
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from coding_jobs.git import Git
+from coding_jobs.hosts import HostRule
+
+_URL = r"""["']?((?:\w+\+)?https?://[^\s"'/,]+)"""
+_TOML_SOURCE = r"\b(?:url|registry|index|git|source|index-url|extra-index-url)\s*=\s*\[?\s*" + _URL
+# File -> its package manager, and where in it a download address stands. Links to sponsors and home pages do not match.
+_FILES = {
+    "uv.lock": ("python", _TOML_SOURCE),
+    "uv.toml": ("python", _TOML_SOURCE),
+    "poetry.lock": ("python", _TOML_SOURCE),
+    "pdm.lock": ("python", _TOML_SOURCE),
+    "pylock*.toml": ("python", _TOML_SOURCE),
+    "pyproject.toml": ("python", r"(?m)(?:^|[{,])\s*(?:url|index-url|extra-index-url)\s*=\s*\[?\s*" + _URL),
+    "Pipfile.lock": ("python", r'"url":\s*' + _URL),
+    "requirements*.txt": ("python", r"(?m)^[^#\n]*?(?:index-url|find-links|-i|-f|@)[\s=]+" + _URL),
+    "package.json": ("npm", None),
+    "package-lock.json": ("npm", r'"resolved":\s*' + _URL),
+    "npm-shrinkwrap.json": ("npm", r'"resolved":\s*' + _URL),
+    "yarn.lock": ("npm", r"\bresolved\s+" + _URL),
+    "pnpm-lock.yaml": ("npm", r"\btarball:\s*" + _URL),
+    ".npmrc": ("npm", r"(?m)^[^#;\n]*registry\s*=\s*" + _URL),
+    ".yarnrc.yml": ("npm", r"npmRegistryServer:\s*" + _URL),
+    "Cargo.toml": ("cargo", None),
+    # A `registry+` source is an id rather than an address: cargo reaches its default registry somewhere else.
+    "Cargo.lock": ("cargo", r'source = "((?:sparse|git)\+https?://[^\s"/]+)'),
+    ".cargo/config.toml": ("cargo", _TOML_SOURCE),
+    "go.mod": ("go", None),
+    "Gemfile.lock": ("ruby", r"\bremote:\s*" + _URL),
+}
+_WANTED = re.compile(r"\.(lock|toml|txt|json|yaml|yml|mod|npmrc)$")
+
+
+class Project(NamedTuple):
+    ecosystems: set[str]
+    registries: set[HostRule]
+
+
+def _kind(path: str) -> tuple[str, str | None] | None:
+    name = path[-len(".cargo/config.toml") :] if path.endswith(".cargo/config.toml") else PurePosixPath(path).name
+    if name in _FILES:
+        return _FILES[name]
+    return next((kind for pattern, kind in _FILES.items() if "*" in pattern and fnmatch(name, pattern)), None)
+
+
+def read_project(repository: Git, base: str) -> Project:
+    project = Project(set(), set())
+    patterns: dict[str, str] = {}
+    for entry in repository("ls-tree", "-r", "-z", base).split("\0"):
+        if _WANTED.search(entry[-8:]) and (kind := _kind(entry.partition("\t")[2])) and entry.startswith("100"):
+            project.ecosystems.add(kind[0])
+            if kind[1]:
+                patterns[entry.split(maxsplit=3)[2]] = kind[1]
+    for blob, text in repository.read_blobs(list(patterns)):
+        project.registries.update(filter(None, map(HostRule.of_url, set(re.findall(patterns[blob], text)))))
+    return project
