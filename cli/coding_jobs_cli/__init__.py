@@ -1,0 +1,1 @@
+"""The coding-jobs command."""

@@ -1,0 +1,3 @@
+from coding_jobs_cli.main import main
+
+main()

@@ -1,0 +1,137 @@
+"""doctor."""
+
+import json
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+import typer
+
+from coding_jobs.agents import CLIS, agent_names, find_program, prepare_launch
+from coding_jobs.confinement.probe import sandbox_problem
+from coding_jobs.errors import CodingJobsError
+from coding_jobs.git import Git
+from coding_jobs.home import Home
+from coding_jobs.settings import Settings, parse_settings
+from coding_jobs.text import printable, read_user_file
+from coding_jobs_cli.arguments import AsJson
+from coding_jobs_cli.output import say_json
+from coding_jobs_cli.redis_server import find_server, server_version
+from coding_jobs_cli.rehearsal import SCRIPT, TASK, rehearsal
+from coding_jobs_cli.render import CREDENTIALS, coloured
+
+_OLDEST_GIT = (2, 31)
+_COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
+
+
+class Finding(NamedTuple):
+    name: str
+    state: Literal["ok", "note", "problem"]
+    detail: str
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    match = re.search(r"\d+(\.\d+)+", version)
+    return tuple(map(int, match[0].split("."))) if match else ()
+
+
+def _git() -> Finding:
+    version = Git(Path("/"))("version")
+    if _numbers(version) < _OLDEST_GIT:
+        return Finding("git", "problem", f"{version} is too old; install 2.31 or later.")
+    return Finding("git", "ok", version)
+
+
+def _redis(home: Home) -> Finding:
+    program = find_server(home)[1]
+    return Finding("redis", "ok", f"{program} {server_version(program)}")
+
+
+def _sandbox(settings: Settings, installed: dict[str, str]) -> Iterator[Finding]:
+    needs = [program for name in installed for program in CLIS[name].sandbox_programs]
+    if problem := sandbox_problem(os.environ["PATH"], needs):
+        yield Finding("sandbox", "problem", f"{problem}.")
+    elif problem := sandbox_problem(os.environ["PATH"], needs, strict=True):
+        yield Finding("sandbox", "problem" if settings.sandbox == "strict" else "note", f"auto works, but {problem}.")
+    else:
+        yield Finding("sandbox", "ok", "auto and strict work")
+
+
+def _agent(name: str, settings: Settings) -> Finding:
+    try:
+        launch = prepare_launch(name, settings, os.environ, {})
+    except CodingJobsError as error:
+        return Finding(name, "problem" if name in settings.agents or name == settings.agent else "note", str(error))
+    if launch.driver not in CLIS:
+        return Finding(name, "ok", " ".join(launch.argv))
+    asked = subprocess.run(
+        [*launch.argv, "--version"], env=launch.environment, capture_output=True, text=True, timeout=60
+    )
+    version, tested = _numbers(asked.stdout), CLIS[name].tested_version
+    if asked.returncode or not version:
+        return Finding(name, "problem", f"{launch.argv[0]} does not run; install it again with `{CLIS[name].install}`.")
+    detail = f"{'.'.join(map(str, version))}, using {CREDENTIALS[launch.credential]}"
+    if version < _numbers(tested):
+        return Finding(
+            name, "note", f"{detail}; older than the tested {tested}, so update with `{CLIS[name].install}`."
+        )
+    return Finding(name, "ok", detail)
+
+
+def _scripted_jobs(installed: dict[str, str]) -> Iterator[Finding]:
+    with rehearsal(installed) as stage:
+        for name in installed:
+            stage.model.script(*SCRIPT)
+            started = stage.command("start", TASK, "--agent", name, "--timeout", "2m")
+            if started.returncode:
+                yield Finding(f"{name} job", "problem", started.stderr.strip())
+                continue
+            (job,) = json.loads(stage.command("wait", started.stdout.strip(), "--json").stdout)
+            if job["status"] == "succeeded" and job["changes"]["files"] == 2:
+                yield Finding(f"{name} job", "ok", "edited a file and ran a command for the scripted model")
+            else:
+                cause = job["error"] or "; ".join(job["warnings"] or job["denied"]) or "its command had no effect"
+                yield Finding(f"{name} job", "problem", cause)
+
+
+def _findings(deep: bool) -> Iterator[Finding]:
+    home = Home.locate()
+    for name, check in (("git", _git), ("redis", lambda: _redis(home))):
+        try:
+            yield check()
+        except CodingJobsError as error:
+            yield Finding(name, "problem", str(error))
+    try:
+        settings = parse_settings(read_user_file(home.config_file) or "", home.config_file)
+        yield Finding(
+            "config", "ok", f"{home.config_file}{'' if home.config_file.exists() else ' (not there: defaults)'}"
+        )
+    except CodingJobsError as error:
+        settings = Settings()
+        yield Finding("config", "problem", str(error))
+    installed = {name: program for name in CLIS if (program := find_program(name, settings, os.environ))}
+    yield from _sandbox(settings, installed)
+    agents = [_agent(name, settings) for name in agent_names(settings)]
+    yield from agents
+    if not any(finding.state == "ok" or "older than" in finding.detail for finding in agents):
+        yield Finding("agents", "problem", "No agent is ready; install one and log in, as shown above.")
+    if deep and installed:
+        yield from _scripted_jobs(installed)
+
+
+def doctor(
+    deep: Annotated[bool, typer.Option("--deep", help="Also run a scripted job through each installed CLI.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    findings = []
+    for finding in _findings(deep):
+        findings.append(finding)
+        if not as_json:
+            state = coloured(finding.state.ljust(8), _COLOURS[finding.state])
+            print(f"{state} {finding.name:<16} {printable(finding.detail)}", flush=True)
+    if as_json:
+        say_json([finding._asdict() for finding in findings])
+    raise typer.Exit(int(any(finding.state == "problem" for finding in findings)))

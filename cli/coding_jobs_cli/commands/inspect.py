@@ -1,0 +1,33 @@
+"""list and show."""
+
+from typing import Annotated
+
+import typer
+
+from coding_jobs_cli.arguments import AsJson, JobId
+from coding_jobs_cli.output import hint, say_json
+from coding_jobs_cli.render import job_details, job_table
+from coding_jobs_cli.stack import connect
+
+
+def list_jobs(
+    status: Annotated[list[str] | None, typer.Option(metavar="S", help="Only this state. Can be repeated.")] = None,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, help="At most this many jobs.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    statuses = [word.strip().lower() for words in status or [] for word in words.split(",")]
+    jobs = list(connect().jobs(statuses, limit))
+    if as_json:
+        say_json(jobs)
+    elif jobs:
+        print(job_table(jobs))
+    else:
+        hint("No such jobs." if statuses else 'No jobs yet. Start one with: coding-jobs start "Fix the failing test"')
+
+
+def show(job_id: JobId, as_json: AsJson = False) -> None:
+    job = connect().show(job_id)
+    if as_json:
+        say_json(job)
+    else:
+        print(job_details(job))

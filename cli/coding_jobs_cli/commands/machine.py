@@ -1,0 +1,115 @@
+"""status, up, down and flower."""
+
+import os
+import sys
+import time
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from coding_jobs.api import Json
+from coding_jobs.errors import Unreachable
+from coding_jobs.processes import ProcessId
+from coding_jobs.states import UNFINISHED
+from coding_jobs_cli.arguments import AsJson
+from coding_jobs_cli.output import say, say_json, tell
+from coding_jobs_cli.render import job_table, table
+from coding_jobs_cli.stack import SERVICES, LocalStack, connect, connect_if_running, local_stack
+
+_HEALTH_PATIENCE = 30
+
+
+def _report(stack: LocalStack) -> Json:
+    reported: Json = {"jobs": None, "workers": [], "config_problem": None}
+    with suppress(Unreachable):
+        reported = connect_if_running().status()
+    known = stack.record()["processes"]
+    services = []
+    for name in SERVICES:
+        pid = known[name][0] if name in known and ProcessId(*known[name]).find() else None
+        answers = reported["jobs"] is not None
+        if name == "worker":
+            answers = any(worker["healthy"] and worker["pid"] == pid for worker in reported["workers"])
+        services.append({"name": name, "pid": pid, "healthy": bool(pid and answers), "log": str(stack.log_file(name))})
+    return {"services": services, **reported, "home": str(stack.home.data), "config": str(stack.home.config_file)}
+
+
+def _is_healthy(report: Json) -> bool:
+    return all(service["healthy"] for service in report["services"])
+
+
+def _show(report: Json, as_json: bool) -> None:
+    if as_json:
+        say_json(report)
+        return
+    rows = [
+        [
+            s["name"],
+            "healthy" if s["healthy"] else "no answer" if s["pid"] else "stopped",
+            str(s["pid"] or ""),
+            s["log"],
+        ]
+        for s in report["services"]
+    ]
+    print(table(["SERVICE", "STATE", "PID", "LOG"], rows), end="\n\n")
+    if report["jobs"] is not None:
+        say("jobs    " + (", ".join(f"{count} {state}" for state, count in report["jobs"].items() if count) or "none"))
+    for worker in report["workers"]:
+        say(f"slots   {worker['busy']} of {worker['slots']} busy")
+    say(f"config  {report['config']}")
+    if report["config_problem"]:
+        tell(f"warning: {report['config_problem']}")
+
+
+def status(as_json: AsJson = False) -> None:
+    report = _report(local_stack())
+    _show(report, as_json)
+    if report["jobs"] is None:
+        tell("The stack is not running; `coding-jobs up`, or any job command, starts it.")
+        raise typer.Exit(Unreachable.exit_code)
+
+
+def up(as_json: AsJson = False) -> None:
+    connect().status()
+    deadline = time.monotonic() + _HEALTH_PATIENCE
+    while not _is_healthy(report := _report(local_stack())) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    _show(report, as_json)
+    if not _is_healthy(report):
+        raise Unreachable("Not every service is healthy; its log says why.")
+
+
+def down(
+    cancel: Annotated[bool, typer.Option("--cancel", help="Cancel all unfinished jobs first.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    stack = local_stack()
+    unfinished: list[Json] = []
+    if cancel or stack.record()["processes"]:
+        with suppress(Unreachable):  # a stack that does not answer must still be stoppable
+            api = connect()
+            unfinished = list(api.jobs(UNFINISHED, limit=sys.maxsize))
+            if cancel:
+                # Queued jobs first, or each would start in the slot that a cancelled one frees.
+                queued_first = sorted(unfinished, key=lambda job: job["status"] != "queued")
+                for job in [api.cancel(job["id"]) for job in queued_first]:
+                    api.wait(job)
+                unfinished = []
+    stack.stop()
+    running = [job for job in unfinished if job["status"] != "queued"]
+    queued = [job["id"] for job in unfinished if job["status"] == "queued"]
+    if as_json:
+        say_json({"running": [job["id"] for job in running], "queued": queued})
+        return
+    say("The stack is stopped.")
+    if running:
+        say("These jobs go on, and report when it is back (`coding-jobs down --cancel` stops them):")
+        print(job_table(running))
+    if queued:
+        say(f"{len(queued)} queued job{'s' * (len(queued) > 1)} will start when it is back.")
+
+
+def flower(port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 5555) -> None:
+    connect().status()
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "coding_jobs_dispatcher.flower_server", str(port)])

@@ -1,0 +1,99 @@
+"""The entry point: finds the command, and turns errors into exit codes."""
+
+import gc
+import os
+import sys
+from importlib import import_module
+
+import typer
+
+from coding_jobs import __version__
+from coding_jobs.errors import CodingJobsError
+from coding_jobs_cli.output import tell
+from coding_jobs_cli.prompts import PromptCommand
+
+# Help panel -> command -> (module:function, help).
+_COMMANDS = {
+    "Jobs": {
+        "start": ("submit:start_or_run", "Queue a job and print its id."),
+        "run": ("submit:start_or_run", "Run a job, show its progress and print its answer. Ctrl-C cancels it."),
+        "list": ("inspect:list_jobs", "List jobs, newest first."),
+        "show": ("inspect:show", "Show a job: its state, latest progress and result."),
+        "logs": ("follow:logs", "Print a job's progress. Ctrl-C leaves the job running."),
+        "wait": ("follow:wait", "Wait until jobs have ended. Exits 1 unless all succeeded."),
+        "cancel": ("follow:cancel", "Stop a job and all its processes. Its work so far is committed."),
+        "resume": ("submit:resume", "Continue an ended job in its session and worktree. Prints the new job's id."),
+    },
+    "Results": {"diff": ("diff:diff", "Show what a job has changed, also while it runs.")},
+    "This machine": {
+        "status": ("machine:status", "Show the services and the number of jobs. Starts nothing."),
+        "up": ("machine:up", "Start the services. Any command that needs them does so too."),
+        "down": ("machine:down", "Stop the services. Running jobs go on, and queued ones keep their place."),
+        "doctor": ("doctor:doctor", "Check git, Redis, the agents, their logins and the sandbox."),
+        "demo": ("demo:demo", "See a job run on a sample repository, with a scripted model. Needs no login."),
+        "flower": ("machine:flower", "Serve Flower, Celery's monitor, on loopback and behind a login."),
+    },
+}
+_TAKES_PROMPT = {"start", "run", "resume"}
+_INTERRUPTED, _BROKEN_PIPE = 130, 141
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"coding-jobs {__version__}")
+        raise typer.Exit
+
+
+def _with_version(
+    version: bool = typer.Option(False, "--version", callback=_print_version, is_eager=True, help="Show the version."),
+) -> None:
+    """Hand coding tasks to agents. Each works in a git worktree of its own, and you get a branch back."""
+
+
+def build_app(only: str | None = None) -> typer.Typer:
+    """Setting up a command costs milliseconds, so a call that names one gets only that one."""
+    is_known = any(only in commands for commands in _COMMANDS.values())
+    app = typer.Typer(
+        no_args_is_help=True,
+        add_completion=not is_known,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()((lambda: None) if is_known else _with_version)
+    for panel, commands in _COMMANDS.items():
+        for name, (place, text) in commands.items():
+            if name == only or not is_known:
+                module, function = place.split(":")
+                parser = PromptCommand if name in _TAKES_PROMPT else None
+                register = app.command(name, help=text, rich_help_panel=panel, cls=parser)
+                register(getattr(import_module(f"coding_jobs_cli.commands.{module}"), function))
+    return app
+
+
+def _run() -> int:
+    try:
+        try:
+            return build_app(only=next(iter(sys.argv[1:]), None))(prog_name="coding-jobs", standalone_mode=False) or 0
+        finally:
+            sys.stdout.flush()
+    except CodingJobsError as error:
+        tell(f"error: {error}")
+        return error.exit_code
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        if message := error.format_message().rstrip("."):
+            tell(f"error: {message}; see `{context.command_path if context else 'coding-jobs'} --help`.")
+        return error.exit_code
+    except (KeyboardInterrupt, typer.Abort):
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+
+
+def main() -> None:
+    gc.freeze()
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    code = _run()
+    gc.freeze()  # the collection at exit would take a tenth of a short command's time
+    sys.exit(code)

@@ -1,0 +1,112 @@
+"""Jobs as text for people."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import typer
+
+from coding_jobs.api import Json
+from coding_jobs.durations import format_duration
+from coding_jobs.states import ENDINGS
+from coding_jobs.text import one_line, printable
+
+STATUS_COLOURS = {"succeeded": "green", "running": "cyan", "queued": "blue", "waiting": "yellow", "cancelled": "yellow"}
+CREDENTIALS = {
+    "api_key": "api_key from config.toml",
+    "login": "the CLI's stored login",
+    "variable": "a key from the environment",
+    "provider": "the provider that the CLI is set up for",
+}
+
+
+def coloured(text: str, colour: str) -> str:
+    return typer.style(text, fg=colour) if sys.stdout.isatty() and not os.environ.get("NO_COLOR") else text
+
+
+def _seconds_since(start: str, end: str | None = None) -> float:
+    until = datetime.fromisoformat(end) if end else datetime.now(UTC)
+    return max((until - datetime.fromisoformat(start)).total_seconds(), 0)
+
+
+def run_time(job: Json) -> str:
+    return format_duration(_seconds_since(job["started_at"], job["finished_at"])) if job["started_at"] else ""
+
+
+def changes(job: Json) -> str:
+    counts = job["changes"]
+    if not counts["files"]:
+        return "changed nothing" if job["commit"] and job["status"] in ENDINGS else ""
+    return f"{counts['files']} file{'s' * (counts['files'] != 1)} +{counts['insertions']} -{counts['deletions']}"
+
+
+def usage(job: Json) -> str:
+    used = job["usage"]
+    if not used["input_tokens"] and not used["output_tokens"]:
+        return ""
+    cost = "cost not reported" if used["cost_usd"] is None else f"${used['cost_usd']:.4f}"
+    if used["cost_usd"] is not None and job["credential"] == "login":
+        cost += " (an estimate at API prices)"
+    return f"{used['input_tokens']:,} tokens in, {used['output_tokens']:,} out, {cost}"
+
+
+def outcome(job: Json) -> str:
+    facts = [run_time(job), changes(job), f"{len(job['denied'])} denied" if job["denied"] else ""]
+    brackets = f" ({', '.join(filter(None, facts))})" if any(facts) else ""
+    return f"{job['id']} {job['status']}{brackets}" + (f": {one_line(job['error'], 300)}" if job["error"] else "")
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """The last column takes what room is left on a terminal, and a column named STATUS is coloured."""
+    cells = [list(headings), *([one_line(cell, 200) for cell in row] for row in rows)]
+    widths = [max(len(row[column]) for row in cells) for column in range(len(headings) - 1)]
+    room = shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths) if sys.stdout.isatty() else 200
+    lines = []
+    for row in cells:
+        padded = [cell.ljust(width) for cell, width in zip(row, widths, strict=False)]
+        if "STATUS" in headings and row is not cells[0]:
+            at = headings.index("STATUS")
+            padded[at] = coloured(padded[at], STATUS_COLOURS.get(row[at], "red"))
+        lines.append("  ".join([*padded, one_line(row[-1], max(room, 20))]).rstrip())
+    return "\n".join(lines)
+
+
+def job_table(jobs: Sequence[Json]) -> str:
+    def row(job: Json) -> list[str]:
+        result = ", ".join(filter(None, [changes(job), "denied" if job["denied"] else ""]))
+        age = format_duration(max(_seconds_since(job["created_at"]), 1)).partition(" ")[0]
+        return [job["id"], job["status"], job["agent"], age, result, job["name"]]
+
+    return table(["ID", "STATUS", "AGENT", "AGE", "RESULT", "TASK"], [row(job) for job in jobs])
+
+
+def job_details(job: Json) -> str:
+    state = job["phase"] or (job["reason"] if job["reason"] != job["status"] else None)
+    fields = {
+        "task": job["name"],
+        "status": job["status"] + (f" ({state})" if state else ""),
+        "waiting": job["waiting_for"],
+        "error": job["error"],
+        "agent": ", ".join(filter(None, [job["agent"], job["model"], CREDENTIALS.get(job["credential"])])),
+        "permissions": f"{job['permission_level']}, sandbox {job['sandbox']}",
+        "repository": f"{job['repo']} at {job['base'][:10]}",
+        "branch": job["branch"] + (f" at {job['commit'][:10]}" if job["commit"] else ""),
+        "worktree": job["worktree_path"],
+        "session": job["session_id"],
+        "resumed from": job["resumed_from"],
+        "time": run_time(job),
+        "usage": usage(job),
+        "changes": changes(job),
+        "not committed": "\n".join(job["left_out"]),
+        "denied": "\n".join(job["denied"]),
+        "warnings": "\n".join(job["warnings"]),
+        "progress": "\n".join(job["tail"]),
+        "result": job["result"],
+    }
+    lines = [job["id"]]
+    for label, value in fields.items():
+        if value:
+            lines.append(f"  {label:<15}" + printable(value).rstrip().replace("\n", "\n" + " " * 17))
+    return "\n".join(lines)
