@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+AGENTS := tests/agents
+export PATH := $(BIN):$(CURDIR)/$(AGENTS)/node_modules/.bin:$(PATH)
+
+.PHONY: install demo test lint bench lock
+
+install: .venv/installed $(AGENTS)/node_modules/installed
+
+.venv/installed: requirements.lock pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --requirement requirements.lock
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+# Node comes from the virtual environment where the machine has none.
+$(AGENTS)/node_modules/installed: $(AGENTS)/package-lock.json | .venv/installed
+	command -v npm >/dev/null || $(BIN)/pip install --quiet --requirement $(AGENTS)/node.lock
+	cd $(AGENTS) && npm ci --no-audit --no-fund --loglevel=error
+	touch $@
+
+demo: install
+	$(BIN)/coding-jobs demo
+
+test: install
+	$(BIN)/python -m compileall -q core dispatcher worker cli
+	$(BIN)/pytest --numprocesses=3 --dist=worksteal $(PYTEST_ARGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m compileall -q core dispatcher worker cli
+	$(BIN)/python -m tests.bench $(BENCH_ARGS)
+
+lock: .venv/installed
+	$(BIN)/uv pip compile --quiet pyproject.toml --group dev --universal --python-version 3.11 \
+		--no-header --no-annotate --output-file requirements.lock
