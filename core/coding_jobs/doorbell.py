@@ -48,7 +48,7 @@ def flower_event(job: Job) -> tuple[str, dict[str, str]]:
     if job.status == "succeeded":
         return "task-succeeded", {"result": summary}
     if job.status == "cancelled":
-        return "task-revoked", {"result": "cancelled"}
+        return "task-cancelled", {"result": "cancelled"}  # Celery ignores a task-revoked that follows any progress
     if job.ended:
         return "task-failed", {"result": job.status, "exception": summary}
     return "task-progress", {"result": job.status}

@@ -23,6 +23,7 @@ class Survey(NamedTuple):
     head: str | None
     branch: str
     to_store: list[str]
+    deleted: list[str]
     left_out: list[str]
     placeholders: list[str]
 
@@ -41,7 +42,9 @@ def _survey(git: Git) -> Survey:
     # Looking into a submodule's files would run git under that folder's configuration, which an agent can write.
     listing = git("status", "--porcelain=v2", "-z", "--branch", "-uall", "--no-renames", "--ignore-submodules=dirty")
     headers: dict[str, str] = {}
-    changed, new = [], []
+    changed: list[str] = []
+    deleted: list[str] = []
+    new = []
     for record in filter(None, listing.split("\0")):
         kind, _, rest = record.partition(" ")
         if kind == "#":
@@ -49,7 +52,8 @@ def _survey(git: Git) -> Survey:
         elif kind == "?":
             new.append(rest)
         else:
-            changed.append(record.split(" ", _FIELDS_BEFORE_PATH[kind])[-1])
+            is_gone = kind == "1" and rest[1] == "D"
+            (deleted if is_gone else changed).append(record.split(" ", _FIELDS_BEFORE_PATH[kind])[-1])
 
     @cache
     def dependency_folder(folder: PurePosixPath) -> PurePosixPath | None:
@@ -74,14 +78,16 @@ def _survey(git: Git) -> Survey:
         else:
             changed.append(path)
     head = None if headers["branch.oid"] == "(initial)" else headers["branch.oid"]
-    return Survey(head, headers["branch.head"], changed, list(left_out), placeholders)
+    return Survey(head, headers["branch.head"], changed, deleted, list(left_out), placeholders)
 
 
 def stage(git: Git) -> Survey:
     """Bring the index up to date with the files, apart from those that are left out."""
     found = _survey(git)
-    if found.to_store:
-        git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", feed="\0".join(found.to_store) + "\0")
+    # Deletions go first and by force, since a file or a link may now stand where their folder was.
+    for paths, options in ((found.deleted, ["--force-remove"]), (found.to_store, ["--add", "--remove", "--replace"])):
+        if paths:
+            git("update-index", *options, "-z", "--stdin", feed="\0".join(paths) + "\0")
     return found
 
 

@@ -39,7 +39,8 @@ class Machine:
             "LANG": "C.UTF-8",
         }
         self.env |= model.no_other_hosts()
-        self.api = Api(Transport(self.home, revive=lambda: None))
+        self.transport = Transport(self.home, revive=lambda: None)
+        self.api = Api(self.transport)
         self.scripted_agents = model.set_up_agents(self.user_home)
         self.configure()
         self.repo = self.make_repo("repo")

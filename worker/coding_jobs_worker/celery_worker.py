@@ -2,10 +2,12 @@
 
 import logging
 import os
+import signal
 import threading
 import time
 from typing import Any
 
+from celery.concurrency.thread import TaskPool
 from celery.exceptions import Ignore
 from celery.signals import worker_ready
 from celery.worker.control import control_command
@@ -23,6 +25,12 @@ _PROGRESS_SECONDS = 1
 _log = logging.getLogger(__name__)
 
 
+class _WatcherPool(TaskPool):
+    def on_stop(self) -> None:
+        """Celery would wait for the tasks, and take no new ones meanwhile. The next worker adopts their runners."""
+        os._exit(1)
+
+
 class CeleryWorker:
     def __init__(self, name: str, home: Home, store: Store, zygote: Zygote) -> None:
         self._name = name
@@ -30,6 +38,7 @@ class CeleryWorker:
         self._store = store
         self._watcher = Watcher(name, home, store, zygote)
         self._app = celery_app(home)
+        self._telling_flower = threading.Lock()  # a line of progress must not overtake the ending
 
     def run(self) -> None:
         @self._app.task(name=TASK_NAME, bind=True)
@@ -37,7 +46,8 @@ class CeleryWorker:
             """Start the job if it is still queued here, then watch it. Any number of deliveries run it once."""
             if isinstance(job_id, str) and JOB_ID.fullmatch(job_id) and (job := self._watcher.see_through(job_id)):
                 kind, fields = flower_event(job)
-                task.send_event(kind, retry=False, **fields)
+                with self._telling_flower:
+                    task.send_event(kind, retry=False, **fields)
             raise Ignore  # or Celery would report the task as a success, however the job ended
 
         @control_command(variadic="task_id")
@@ -49,12 +59,13 @@ class CeleryWorker:
 
         @worker_ready.connect(weak=False)
         def begin(**_: object) -> None:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)  # there is nothing to wind down
             threading.Thread(target=self._report_forever, daemon=True).start()
 
         self._app.Worker(
             hostname=self._hostname,
             queues=[queue_of(self._name)],
-            pool_cls="threads",
+            pool_cls=_WatcherPool,
             concurrency=4 * MAX_SLOTS,  # made on demand; the store counts the slots, not Celery
             without_mingle=True,
             without_gossip=True,
@@ -70,7 +81,8 @@ class CeleryWorker:
                     self._adopt()
                     self._store.heartbeat(self._name, os.getpid(), [f"worker:{self._name}"])
                     next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
-                self._send_progress()
+                with self._telling_flower:
+                    self._send_progress()
             except Exception as error:
                 _log.warning("Cannot report just now: %r", error)
             time.sleep(_PROGRESS_SECONDS)

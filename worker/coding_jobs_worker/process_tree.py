@@ -60,7 +60,8 @@ class ProcessTree:
         processes = self.look(by_marker=not self.adopts_orphans)
         if not processes:
             return
-        for process in processes:
+        # Parents first: a shell that sees its child die moves on to its next command, or exits without its trap.
+        for process in sorted(processes, key=lambda process: (process.create_time(), process.pid)):
             if process.pid != spare:
                 with suppress(psutil.Error):
                     process.terminate()

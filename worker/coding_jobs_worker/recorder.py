@@ -14,7 +14,8 @@ from coding_jobs.models import EventKind, now
 from coding_jobs.states import ENDINGS
 from coding_jobs.store import OUTAGES, Claim, Store
 
-_MOST_PENDING = 50  # beyond this, followers read from the journal, so memory stays flat while Redis is slow or away
+# Beyond these, followers read from the journal, so memory stays flat while Redis is slow or away.
+_MOST_PENDING, _MOST_PENDING_CHARACTERS = 100, 200_000
 _BURST_PAUSE = 0.02
 _RETRY_PAUSE = 0.2
 
@@ -75,6 +76,8 @@ class Recorder:
     def _enqueue(self, entry: Entry, changes: Mapping[str, object]) -> None:
         self._seq = entry.pop("seq")
         self._pending.append((self._seq, to_json(entry).decode()))
+        while len(self._pending) > 1 and sum(len(event) for _, event in self._pending) > _MOST_PENDING_CHARACTERS:
+            self._pending.popleft()
         self._pending_changes |= changes
         self.has_ended = self.has_ended or changes.get("status") in ENDINGS
         self._changed.notify_all()
@@ -97,5 +100,5 @@ class Recorder:
                     if self._pending_changes[name] is value:
                         del self._pending_changes[name]
                 self._changed.notify_all()
-            if len(events) > 4:
+            if len(events) > 4 and not self.has_ended:
                 time.sleep(_BURST_PAUSE)  # every write to Redis is synced to disk, so a flood goes in few of them

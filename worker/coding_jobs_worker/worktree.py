@@ -68,7 +68,7 @@ class Worktree:
             tip = self._git.ask("rev-parse", "--verify", "--quiet", ref)
             if tip and (not found.head or self._git.ask("merge-base", "--is-ancestor", tip, found.head) is None):
                 parents.append(tip)
-        if found.to_store or parents != [commit] or not commit:
+        if found.to_store or found.deleted or parents != [commit] or not commit:
             tree = self._git("write-tree")
             commit = self._git("commit-tree", "--no-gpg-sign", tree, *(f"-p{p}" for p in parents), feed=message)
         if commit != tip:

@@ -1,0 +1,29 @@
+import os
+import pty
+from contextlib import suppress
+
+
+class Terminal:
+    """A command on a real pseudo-terminal."""
+
+    def __init__(self, machine, *arguments):
+        self._ours, theirs = pty.openpty()
+        self.process = machine.spawn(*arguments, env={"TERM": "xterm"}, stdin=theirs, stdout=theirs, stderr=theirs)
+        os.close(theirs)
+        self.shown = b""
+
+    def read_until(self, text):
+        start = len(self.shown)
+        while text.encode() not in self.shown[start:]:
+            self.shown += os.read(self._ours, 65536)
+
+    def type(self, text):
+        os.write(self._ours, text.encode())
+
+    def finish(self):
+        with suppress(OSError):  # how Linux reports that the other end has closed
+            while chunk := os.read(self._ours, 65536):
+                self.shown += chunk
+        os.close(self._ours)
+        self.process.wait()
+        return self.shown.decode()

@@ -1,0 +1,97 @@
+"""The store's transitions, on a real Redis with no dispatcher or worker beside it."""
+
+import json
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from coding_jobs.home import Home
+from coding_jobs.models import Attempt, Job, Root, now
+from coding_jobs.store import Store
+from coding_jobs_cli.redis_server import configure_redis
+
+ATTEMPT = Attempt(worker="w", runner_pid=1, runner_started=0, started_at=now())
+EVENT = json.dumps({"at": now(), "kind": "note", "text": "", "data": {}})
+
+
+@pytest.fixture
+def store(tmp_path):
+    home = Home.at(tmp_path)
+    home.create()
+    with subprocess.Popen(configure_redis(home), stdout=subprocess.DEVNULL) as server:
+        store = Store(home.redis_url())
+        store.wait_until_up()
+        store.set_slots("w", 2)
+        store.heartbeat("w", 1, ["here"])
+        yield store
+        server.kill()
+
+
+def submit(store, route="here", **fields):
+    name = os.urandom(6).hex()
+    root = Root(repo="/r", git_dir="/r/.git", base="0" * 40, branch=name)
+    job = Job(
+        id=f"cj_{name}",
+        name=name,
+        agent="a",
+        prompt="p",
+        worktree_id=name,
+        timeout=1,
+        created_at=now(),
+        roots=[root],
+        **fields,
+    )
+    return store.submit(job, "plan", route=route, inheritance="", request_id=None).id
+
+
+def test_one_of_many_claims_wins_and_only_on_the_chosen_worker(store):
+    job_id = submit(store)
+    assert store.claim(job_id, ATTEMPT, "early") is None
+    store.place()
+    assert store.claim(job_id, ATTEMPT.model_copy(update={"worker": "other"}), "elsewhere") is None
+    with ThreadPoolExecutor(8) as pool:
+        (winner,) = filter(None, pool.map(lambda n: store.claim(job_id, ATTEMPT, str(n)), range(8)))
+    assert store.claim(job_id, ATTEMPT, winner.token).job.attempts == [ATTEMPT]
+
+
+def test_only_the_holder_writes_a_repeat_changes_nothing_and_an_ending_is_final(store):
+    job_id = submit(store)
+    store.place()
+    store.claim(job_id, ATTEMPT, "token")
+    assert not store.record(job_id, "stale", [(3, EVENT)], {"status": "failed"})
+    for _ in range(2):
+        assert store.record(job_id, "token", [(3, EVENT), (4, EVENT)], {"status": "succeeded", "denied": []})
+    assert not store.record(job_id, "token", [(5, EVENT)], {"status": "failed"})
+    store.cancel(job_id)
+    assert store.get(job_id).status == "succeeded"
+    assert [event["seq"] for event in store.tail(job_id)] == [1, 2, 3, 4]
+    assert store.held_by("w") == set()
+
+
+def test_placement_fills_only_free_slots_skips_other_routes_and_takes_back_the_unclaimed(store):
+    _, first, second, third = submit(store, route="elsewhere"), submit(store), submit(store), submit(store)
+    assert [placement.job_id for placement in store.place()] == [first, second]
+    assert store.place() == []
+    store.claim(first, ATTEMPT, "token")
+    assert [placement.job_id for placement in store.place(claim_seconds=0)] == [second]
+    store.cancel(second)
+    assert [placement.job_id for placement in store.place()] == [third]
+
+
+def test_an_ending_reaches_the_outbox_of_a_job_with_an_origin(store):
+    store.cancel(submit(store))
+    store.cancel(job_id := submit(store, origin="chat"))
+    assert [fields for _, fields in store.redis.xrange("cj:outbox")] == [{"job": job_id, "status": "cancelled"}]
+
+
+def test_pages_cover_each_job_once(store):
+    jobs = [submit(store) for _ in range(7)]
+    for job_id in jobs[::2]:
+        store.cancel(job_id)
+    seen, cursor = [], None
+    for _ in range(3):
+        page, cursor = store.page(["queued", "cancelled"], 3, cursor)
+        seen += [job.id for job in page]
+    assert (seen, cursor) == (jobs[::-1], None)
