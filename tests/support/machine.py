@@ -37,6 +37,7 @@ class Machine:
             "HOME": str(self.user_home),
             "CODING_JOBS_HOME": str(self.home.data),
             "LANG": "C.UTF-8",
+            "RES_OPTIONS": "attempts:0",  # no name is looked up beyond /etc/hosts
         }
         self.env |= model.no_other_hosts()
         self.transport = Transport(self.home, revive=lambda: None)
