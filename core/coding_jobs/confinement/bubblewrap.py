@@ -2,11 +2,12 @@
 
 import os
 import shutil
+import stat
 from pathlib import Path
 
 from coding_jobs.confinement.layout import Layout
 
-_SYSTEM = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/sys")
+SYSTEM_FOLDERS = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/sys")
 _UNPRIVILEGED_ID = 1000
 _READ, _THROWAWAY, _WRITE, _PRIVATE, _PROTECT, _HIDE, _REPLACE = range(7)
 _Mounts = dict[str, tuple[int, list[str]]]
@@ -27,7 +28,7 @@ def wrapper(layout: Layout, search_path: str) -> list[str]:
     if layout.whole_machine:
         argv += ["--ro-bind", "/", "/", "--tmpfs", "/run"]
     else:
-        for folder in filter(os.path.exists, _SYSTEM):
+        for folder in filter(os.path.exists, SYSTEM_FOLDERS):
             argv += (
                 ["--symlink", os.readlink(folder), folder] if os.path.islink(folder) else ["--ro-bind", folder, folder]
             )
@@ -61,7 +62,7 @@ def _mounts(layout: Layout) -> _Mounts:
             folder = os.path.dirname(folder)
         if layout.whole_machine:
             return not f"{real}/".startswith(("/tmp/", "/run/", "/dev/", "/proc/"))
-        return f"{real}/".startswith(tuple(f"{folder}/" for folder in _SYSTEM))
+        return f"{real}/".startswith(tuple(f"{folder}/" for folder in SYSTEM_FOLDERS))
 
     add(_THROWAWAY, layout.throwaway, "--overlay-src", "", "--tmp-overlay", "")
     add(_WRITE, layout.writable, "--bind", "", "")
@@ -70,7 +71,7 @@ def _mounts(layout: Layout) -> _Mounts:
     add(_PROTECT, layout.protected, "--ro-bind", "", "")
     # Outer paths first, so that each is judged by what the ones above it have shown or hidden.
     wishes = [(path, _READ) for path in layout.readable] + [(path, _HIDE) for path in layout.hidden + _sockets()]
-    existing = [(Path(os.path.realpath(path)), kind) for path, kind in wishes if os.path.exists(path)]
+    existing = [(Path(os.path.realpath(path)), kind) for path, kind in wishes if _is_in_reach(path)]
     for path, kind in sorted(existing, key=lambda wish: (len(wish[0].parts), wish[1])):
         if kind == _READ and not is_visible(path) and str(path) not in (*mounts, "/", "/tmp", "/run"):
             add(_READ, [path], "--ro-bind", "", "")
@@ -80,6 +81,23 @@ def _mounts(layout: Layout) -> _Mounts:
     for path, source in layout.replaced.items():
         add(_REPLACE, [path], "--ro-bind", str(source), "")
     return mounts
+
+
+def _is_in_reach(path: Path) -> bool:
+    """Inside, root cannot enter other users' private folders, and bubblewrap fails at a mount point in one."""
+    if not os.path.exists(path):
+        return False
+    if os.getuid():
+        return True
+    groups = {os.getgid(), *os.getgroups()}
+    try:
+        folders = [folder.stat() for folder in Path(os.path.realpath(path)).parents]
+    except OSError:
+        return False
+    return all(
+        folder.st_uid == 0 or folder.st_mode & (stat.S_IXGRP if folder.st_gid in groups else stat.S_IXOTH)
+        for folder in folders
+    )
 
 
 def _empty_file(layout: Layout) -> Path:

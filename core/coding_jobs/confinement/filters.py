@@ -5,17 +5,34 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import copy
 from pathlib import Path
 
-from coding_jobs.confinement import Layout, wrapper
+from coding_jobs.confinement import START_TRIES, Layout, wrapper
 from coding_jobs.confinement.probe import sandbox_problem
 from coding_jobs.confinement.secrets import credential_paths, our_secrets
 from coding_jobs.errors import Refused
-from coding_jobs.git import Git
+from coding_jobs.git import Git, GitError
 from coding_jobs.home import Home
 
 _FILTERS = r"^filter\..*\.(clean|smudge|process)$"
+
+
+class _ConfinedGit(Git):
+    def __init__(self, git: Git, layout: Layout) -> None:
+        super().__init__(git.cwd, environment=git.environment)
+        self._plain_argv = [*git.argv, "-c", "core.splitIndex=false"]
+        self._layout = layout
+
+    def __call__(self, *args: str, feed: str = "") -> str:
+        tries_left = START_TRIES
+        while True:
+            self.argv = [*wrapper(self._layout, self.environment["PATH"]), *self._plain_argv]
+            try:
+                return super().__call__(*args, feed=feed)
+            except GitError as error:
+                tries_left -= 1
+                if not tries_left or "bwrap: " not in str(error):
+                    raise
 
 
 @contextmanager
@@ -42,8 +59,7 @@ def with_filters_confined(git: Git, git_dir: Path, index: Path, home: Home, conf
             writable=[staging, git_dir / "lfs"],
             hidden=credential_paths(environment) + our_secrets(home),
         )
-        confined = copy(git)
-        confined.argv = [*wrapper(layout, environment["PATH"]), *git.argv, "-c", "core.splitIndex=false"]
+        confined = _ConfinedGit(git, layout)
         confined.environment = environment | {
             "GIT_INDEX_FILE": str(staging / "index"),
             "GIT_OBJECT_DIRECTORY": str(staging / "objects"),
@@ -53,9 +69,9 @@ def with_filters_confined(git: Git, git_dir: Path, index: Path, home: Home, conf
         yield confined
         # Through a pack, so that git checks each object and no file of the filter's making is copied in.
         tree = confined("write-tree")
-        listing = Path(folder, "new-objects")
-        listing.write_text("".join(f"{path.parent.name}{path.name}\n" for path in (staging / "objects").glob("??/*")))
-        with listing.open() as names, confined.spawn("pack-objects", "--stdout", "-q", stdin=names.fileno()) as packer:
-            assert packer.stdout
-            git.spawn("unpack-objects", "-q", stdin=packer.stdout.fileno()).communicate()
+        names = "".join(f"{path.parent.name}{path.name}\n" for path in (staging / "objects").glob("??/*"))
+        prefix = staging / os.urandom(8).hex()  # no filter can have put a link there
+        for pack_id in confined("pack-objects", "-q", str(prefix), feed=names).split():
+            with open(f"{prefix}-{pack_id}.pack", "rb") as pack:
+                git.spawn("unpack-objects", "-q", stdin=pack.fileno()).communicate()
         git("read-tree", tree)

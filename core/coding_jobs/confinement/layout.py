@@ -1,6 +1,8 @@
 """The file system as a confined process sees it."""
 
+import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,8 +26,23 @@ class Layout:
         self.hidden = [hidden for hidden in self.hidden if hidden != path]
         self.readable.append(path)
 
-    def share(self, folder: Path, protect: Iterable[str]) -> None:
-        """Make a CLI's own folder writable, apart from the entries that hold its settings."""
+    def share(self, folder: Path, protect: Iterable[str], make_missing: bool = False) -> None:
+        """Make a CLI's own folder writable, apart from the entries that hold its settings.
+
+        Only what exists can be protected. `make_missing` is for when no inner sandbox keeps commands from the folder.
+        """
         self.show(folder)
         self.writable.append(folder)
-        self.protected += [folder / name for name in protect]
+        for path in (folder / name for name in protect):
+            self.protected.append(path)
+            if make_missing and not os.path.lexists(path):
+                _make_empty(path)
+
+
+def _make_empty(path: Path) -> None:
+    with suppress(FileExistsError):  # another job was faster
+        if "." not in path.name:
+            path.mkdir()
+        else:
+            with path.open("x") as file:
+                file.write("{}\n" if path.suffix == ".json" else "")

@@ -36,7 +36,7 @@ def credential_paths(environment: Mapping[str, str]) -> list[Path]:
     paths = [home / name for name in _IN_HOME.split()] + [config / name for name in _IN_CONFIG.split()]
     paths += [Path(environment[name]) for name in _NAMED_BY_VARIABLES if environment.get(name)]
     if cargo_home := environment.get("CARGO_HOME"):
-        paths.append(Path(cargo_home, "credentials.toml"))
+        paths += [Path(cargo_home, "credentials"), Path(cargo_home, "credentials.toml")]
     return paths + [Path(name) for name in _SYSTEM]
 
 
