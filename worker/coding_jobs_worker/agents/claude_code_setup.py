@@ -29,6 +29,11 @@ _SWITCHES = (
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY",
 )
 _INNER_PROXY_PORT = 3128
+_LOWEST_PORT = 1024  # that a command may listen on
+
+
+def _names_a_proxy(variable: str) -> bool:
+    return variable.lower() in ("http_proxy", "https_proxy", "all_proxy")
 
 
 class ClaudeCodeSetup:
@@ -103,16 +108,17 @@ class ClaudeCodeSetup:
         """Runs before each command, inside the CLI's sandbox, which has a proxy address and a loopback of its own."""
         lines = [f"unset {name}" for name in self._launch.hidden_variables]
         for name, value in self._sandbox.command_environment.items():
-            if not self._is_sandboxed or not name.lower().endswith(("http_proxy", "https_proxy", "all_proxy")):
+            if not self._is_sandboxed or not _names_a_proxy(name):
                 lines.append(f"export {name}={shlex.quote(value)}")
-        if self._is_sandboxed and (ports := self._sandbox.command_ports):
+        if self._is_sandboxed and (ports := [port for port in self._sandbox.command_ports if port >= _LOWEST_PORT]):
             for port in ports:
                 there = f"PROXY:127.0.0.1:127.0.0.1:{port},proxyport={_INNER_PROXY_PORT}"
                 lines.append(
                     f"(socat TCP4-LISTEN:{port},bind=127.0.0.1,fork,reuseaddr {there} </dev/null &>/dev/null &)"
                 )
+            # The CLI's own bridge listens on IPv6 too, where there is that, and is then only in the second table.
             listening = [
-                f"grep -q ':{port:04X} 00000000:0000 0A' /proc/net/tcp" for port in [*ports, _INNER_PROXY_PORT]
+                f"grep -qs ':{port:04X} 0*:0000 0A' /proc/net/tcp{{,6}}" for port in [*ports, _INNER_PROXY_PORT]
             ]
             lines.append(f"for _ in {{1..400}}; do {' && '.join(listening)} && break; sleep 0.005; done")
         return "\n".join([*lines, ""])
@@ -123,7 +129,7 @@ class ClaudeCodeSetup:
         if not self._files.is_strict:
             layout.show(state_file(self._launch.environment))
         if not self._files.is_strict or self._launch.credential == "login":
-            layout.share(self._user_dir, protect=_SETTINGS_FILES)
+            layout.share(self._user_dir, _SETTINGS_FILES, make_missing=self._job.permission_level == "full")
 
     def _settings(self, allowed: list[str]) -> dict[str, Any]:
         sources = {"user": self._user_settings, "repo": self._repository_file(".claude/settings.json")}
@@ -156,8 +162,16 @@ class ClaudeCodeSetup:
         paths = [self._user_dir, self._config_dir, state_file(self._launch.environment), *self._launch.provider_folders]
         return list(dict.fromkeys(paths + ([] if HAS_NAMESPACES else self._files.secrets)))
 
+    def _opened(self) -> list[Path]:
+        """What config.toml opens, unless allowing it would override a denial."""
+        off_limits = self._off_limits()
+        paths = [*self._files.opened, *self._files.writable]
+        return [path for path in paths if not any(closed.is_relative_to(path) for closed in off_limits)]
+
     def _own_sandbox(self) -> dict[str, Any]:
         files = self._files
+        # The CLI's proxy address holds its password, and would stay in the environment of the sandbox's first process.
+        hidden_variables = [*self._launch.hidden_variables, *filter(_names_a_proxy, self._sandbox.command_environment)]
         return {
             "enabled": True,
             "failIfUnavailable": True,
@@ -168,9 +182,10 @@ class ClaudeCodeSetup:
                     str(path) for path in (*files.writable, "/tmp" if HAS_NAMESPACES else self._sandbox.temp)
                 ],
                 "denyRead": [str(path) for path in self._off_limits()],
+                "allowRead": [str(path) for path in self._opened()],  # the CLI hides some by itself, such as ~/.aws
                 "denyWrite": [] if files.is_strict else [str(files.git_dir)],
             },
-            "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in self._launch.hidden_variables]},
+            "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in hidden_variables]},
             "network": {
                 "httpProxyPort": self._sandbox.proxy_port,
                 "allowAllUnixSockets": HAS_NAMESPACES,

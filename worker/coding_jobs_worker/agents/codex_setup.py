@@ -13,8 +13,10 @@ from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.sandbox import Command
 
 # What the user's own next session would run or obey.
-_SETTINGS_FILES = ("config.toml", "hooks.json", "AGENTS.md", "AGENTS.override.md", "rules", "prompts", "plugins")
 _COPIED = ("config.toml", "hooks.json", "AGENTS.md", "AGENTS.override.md")
+_SETTINGS_FILES = (*_COPIED, ".env", "rules", "prompts", "plugins")
+# Codex runs `git status` outside its own sandbox, and git would run filters that the agent can rewrite.
+_NO_REPOSITORY = {"GIT_DIR": "/dev/null"}
 _FEATURES_OFF = (
     "plugins",
     "apps",
@@ -63,7 +65,7 @@ class CodexSetup:
         argv = [*self._launch.argv, "app-server", *(f"--disable={name}" for name in _FEATURES_OFF)]
         if self._launch.login_key:
             argv += ["-c", 'cli_auth_credentials_store="ephemeral"']  # or the key would overwrite the user's login
-        environment = dict(self._launch.environment)
+        environment = self._launch.environment | (_NO_REPOSITORY if self.is_sandboxed else {})
         if self._is_private:
             self._furnish_private_folder()
             environment["CODEX_HOME"] = str(self.config_dir)
@@ -104,7 +106,7 @@ class CodexSetup:
     def _arrange(self, layout: Layout) -> None:
         layout.writable.append(self.config_dir)
         if not self._files.is_strict or self._launch.credential == "login":
-            layout.share(self._user_dir, protect=_SETTINGS_FILES)
+            layout.share(self._user_dir, _SETTINGS_FILES, make_missing=self._job.permission_level == "full")
         if self._rules and not self._files.is_strict:
             layout.replaced[self._user_dir / "rules"] = self._rules
         elif self._files.is_strict and not self._rules:
@@ -119,6 +121,7 @@ class CodexSetup:
             "shell_environment_policy.exclude": [
                 *((user_config.get("shell_environment_policy") or {}).get("exclude") or []),
                 *self._launch.hidden_variables,
+                *_NO_REPOSITORY,
             ],
             "shell_environment_policy.set": self._sandbox.command_environment,
             "mcp_servers": {
