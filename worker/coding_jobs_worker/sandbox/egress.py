@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from coding_jobs.hosts import HostRule, as_address
 from coding_jobs.plan import Plan
 from coding_jobs_worker.progress import Progress
+from coding_jobs_worker.sandbox.blocks import network_refusal
 from coding_jobs_worker.sandbox.proxy import Blocked, Request, basic_login, resolve
 
 _MOST_FORWARDS = 100
@@ -92,8 +93,7 @@ class Egress:
         return HostRule(host, port) in await asyncio.shield(self._discovery)
 
     def _block(self, destination: str, why: str) -> Blocked:
-        setting = f"allowed_egress under [agents.{self._progress.job.agent}]" if self._strict else "allowed_hosts"
-        message = f'network access: {destination} {why}; to allow it, add "{destination}" to {setting} in config.toml'
+        message = network_refusal(self._progress.job, destination, why)
         if destination not in self._reported:
             self._reported.add(destination)
             self._progress.denied(message)

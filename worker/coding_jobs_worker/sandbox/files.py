@@ -2,15 +2,19 @@
 
 import hashlib
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from coding_jobs.agents.environment import CERTIFICATE_VARIABLES
 from coding_jobs.confinement import Layout
+from coding_jobs.confinement.bubblewrap import SYSTEM_FOLDERS
 from coding_jobs.confinement.secrets import credential_paths, our_secrets
 from coding_jobs.home import Home
 from coding_jobs.models import Job
 from coding_jobs.plan import Plan
+
+_OWN_MOUNTS = ("/dev", "/proc", "/tmp")
 
 
 class JobFiles:
@@ -71,12 +75,20 @@ class JobFiles:
         return layout
 
     def is_hidden(self, path: Path) -> bool:
-        """Whether something that exists is out of a command's sight."""
+        """Whether something that exists is out of a command's sight, and `readable` is the way to show it."""
         path = Path(os.path.normpath(path))
         shown = [self.worktree, self.git_dir, *self.opened, *self.writable]
         if not os.path.lexists(path) or any(map(path.is_relative_to, shown)):
             return False
-        return any(map(path.is_relative_to, [*self._credentials, *([self.user_home] if self.is_strict else [])]))
+        if any(map(path.is_relative_to, self._credentials)):
+            return True
+        shown += [Path(self._job.repo), self._home.data, *self._programs(), *map(Path, (*SYSTEM_FOLDERS, *_OWN_MOUNTS))]
+        return self.is_strict and not any(map(path.is_relative_to, shown))
+
+    def hidden_folder_of(self, program: str) -> Path | None:
+        """Where on the user's PATH a program lies that a command could not find."""
+        found = shutil.which(program, path=self._plan.launch.environment["PATH"])
+        return Path(found).parent if found and self.is_hidden(Path(found)) else None
 
     def _expanded(self, path: str) -> Path:
         return self.user_home / path[2:] if path.startswith("~/") else Path(path)

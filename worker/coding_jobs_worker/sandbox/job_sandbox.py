@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from coding_jobs.confinement import HAS_NAMESPACES, Layout, wrapper
+from coding_jobs.confinement import HAS_NAMESPACES, START_TRIES, Layout, wrapper
 from coding_jobs.errors import CodingJobsError
 from coding_jobs.home import Home
 from coding_jobs.plan import JOB_VARIABLE, Plan
@@ -27,7 +27,6 @@ from coding_jobs_worker.sandbox.proxy import Proxy
 from coding_jobs_worker.sandbox.registries import Project
 
 _PROXY_PORT = 28128  # inside the job's own network, and below the range that the kernel hands out
-_START_TRIES = 3
 _SAY_READY = ("/bin/sh", "-c", 'printf .; exec "$@"', "sh")
 
 
@@ -63,7 +62,7 @@ class JobSandbox:
         self._marker = {JOB_VARIABLE: job.id}
         self._search_path = plan.host_environment["PATH"]
         self.command_environment: dict[str, str] = {}
-        self._blocks = BlockSpotter(progress, self.files.worktree, self.files.is_hidden)
+        self._blocks = BlockSpotter(progress, self.files)
         self._proxy: Proxy | None = None
         if not self.is_on:
             return
@@ -80,6 +79,7 @@ class JobSandbox:
         self.files.cache.mkdir(exist_ok=True)
         self._packages.write_cargo_config(self.files.cache / "cargo")
         self.command_environment = {
+            **self._packages.variables,
             **cache_variables(self.files.cache if self.files.may_write else self.temp),
             **proxy_variables(f"http://127.0.0.1:{self.proxy_port}"),
         }
@@ -108,7 +108,7 @@ class JobSandbox:
             # Seatbelt does not nest, so a CLI's own sandbox, which the driver gives our rules, stands in for ours.
             prefix = [] if command.has_own_sandbox else wrapper(self._layout(command, self.temp), self._search_path)
             return await AgentProcess([*prefix, *command.argv], self.files.worktree, environment).connect()
-        for _ in range(_START_TRIES):  # a file that we meant to cover can vanish while bubblewrap starts
+        for _ in range(START_TRIES):
             process = await self._spawn_in_namespaces(command, environment, self._proxy)
             if await process.stdout.read(1):
                 return process

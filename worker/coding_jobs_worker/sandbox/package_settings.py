@@ -17,8 +17,7 @@ _CACHES = {
     "PIP_CACHE_DIR": "pip",
     "POETRY_CACHE_DIR": "poetry",
     "npm_config_cache": "npm",
-    "npm_config_store_dir": "pnpm",
-    "npm_config_devdir": "node-gyp",
+    "PNPM_HOME": "pnpm",
     "YARN_CACHE_FOLDER": "yarn",
     "YARN_GLOBAL_FOLDER": "yarn-global",
     "BUN_INSTALL_CACHE_DIR": "bun",
@@ -31,6 +30,9 @@ _CACHES = {
     "CCACHE_DIR": "ccache",
 }
 _PROXY_LINE = re.compile(r"(?im)^\s*(https?[-_]?)?proxy\s*[=:].*\n?")  # a job has only our proxy, which uses the user's
+_INLINE_SECRET = re.compile(r"""(?i)([{,]\s*(?:token|password)\s*=\s*)(?:"[^"]*"|'[^']*')""")
+_BUNDLER_LOGIN = re.compile(r"""BUNDLE_(?!MIRROR|BUILD|LOCAL|GEM__)\S*__\S*:\s""")  # its key is the host's name
+_NAMES_A_FILE = re.compile(r"(PIP|UV)_CONFIG_FILE|(?i:npm_config_userconfig)")
 _URL = re.compile(r"""https?://[^\s"',|]+""")
 
 
@@ -49,16 +51,19 @@ def _without_secrets(text: str) -> str:
 
     def is_secret(line: str) -> bool:
         key = re.split(r"[=\s]", line.strip(), maxsplit=1)[0].rpartition("/")[2]
-        return bool(re.search(r"(?i)auth(token|ident)?\b|token|password|secret", key)) and "${" not in line
+        names_one = re.search(r"(?i)auth(token|ident)?\b|token|password|secret", key) or _BUNDLER_LOGIN.match(line)
+        return bool(names_one) and "${" not in line
 
-    lines = _PROXY_LINE.sub("", text).splitlines(keepends=True)
+    lines = _INLINE_SECRET.sub(r'\1""', _PROXY_LINE.sub("", text)).splitlines(keepends=True)
     return without_logins("".join(line for line in lines if not is_secret(line)))
 
 
 class PackageSettings:
     def __init__(self, environment: Mapping[str, str]) -> None:
         home, config = Path(environment["HOME"]), config_home(environment)
-        self._cargo = Path(environment.get("CARGO_HOME") or home / ".cargo") / "config.toml"
+        cargo_home = Path(environment.get("CARGO_HOME") or home / ".cargo")
+        self._cargo = cargo_home / ("config" if (cargo_home / "config").exists() else "config.toml")  # as cargo chooses
+        self.variables = {name: value for name, value in environment.items() if _NAMES_A_FILE.fullmatch(name)}
         paths = [
             home / ".npmrc",
             home / ".yarnrc",
@@ -68,6 +73,7 @@ class PackageSettings:
         ]
         paths += [config / "pip/pip.conf", config / "uv/uv.toml", config / "go/env", config / "pnpm/rc", self._cargo]
         paths += [Path("/etc/pip.conf"), Path("/etc/xdg/pip/pip.conf"), Path("/etc/uv/uv.toml")]
+        paths += [home / ".cargo/config.toml", *filter(Path.is_file, map(Path, self.variables.values()))]
         self.files: dict[Path, str] = {}
         for path in paths:
             with suppress(OSError):

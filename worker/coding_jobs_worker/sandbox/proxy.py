@@ -50,6 +50,27 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
         writer.write_eof()
 
 
+async def _copy_exactly(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, left: int) -> None:
+    while left > 0:
+        chunk = await reader.readexactly(min(left, 2**16))
+        writer.write(chunk)
+        await writer.drain()
+        left -= len(chunk)
+
+
+async def _copy_body(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, headers: dict[str, str]) -> None:
+    """One request's body and no more. Chunks are framed anew, so that both sides agree on where it ends."""
+    if "transfer-encoding" not in headers:
+        await _copy_exactly(reader, writer, int(headers.get("content-length", 0)))
+        return
+    while (size := int((await reader.readline()).partition(b";")[0], 16)) > 0:
+        writer.write(b"%x\r\n" % size)
+        await _copy_exactly(reader, writer, size)
+        await reader.readline()
+        writer.write(b"\r\n")
+    writer.write(b"0\r\n\r\n")
+
+
 async def _splice(client: _Streams, server: _Streams) -> None:
     with closing(server[1]):
         upload = asyncio.ensure_future(_copy(client[0], server[1]))
@@ -99,7 +120,8 @@ class Proxy:
 
     async def _proxy(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").splitlines()[:-1]
-        method, target, version = first.split(" ")
+        method, _, rest = first.partition(" ")
+        target, _, version = rest.partition(" ")
         headers = {name.strip().lower(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
         is_tunnel = method == "CONNECT"
         destination = HostRule.of_url(f"https://{target}" if is_tunnel else target)
@@ -123,8 +145,10 @@ class Proxy:
         # The target is written anew, so that whoever gets it cannot read another host into it than we did.
         parts = urlsplit(target)
         path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-        target = str(destination) if is_tunnel else f"http://{destination}{path}" if upstream else path
-        kept = [line for line in lines if line.partition(":")[0].strip().lower() not in _HOP_BY_HOP]
+        origin = f"http://{destination}".removesuffix(":80")
+        target = str(destination) if is_tunnel else origin + path if upstream else path
+        dropped = (*_HOP_BY_HOP, "content-length") if "transfer-encoding" in headers else _HOP_BY_HOP
+        kept = [line for line in lines if line.partition(":")[0].strip().lower() not in dropped]
         head = [f"{method} {target} {version}", *kept, *(upstream[1] if upstream else [])]
         server[1].write("\r\n".join([*head, *([] if is_tunnel else ["Connection: close"]), "", ""]).encode("latin-1"))
         if upstream:
@@ -142,11 +166,7 @@ class Proxy:
                 if answer.split()[1:2] == [b"200"]:
                     await _splice(client, server)
                 return
-            left = int(headers.get("content-length", 0))
-            while left > 0 and (chunk := await client[0].read(min(left, 2**16))):
-                server[1].write(chunk)
-                await server[1].drain()
-                left -= len(chunk)
+            await _copy_body(client[0], server[1], headers)
             await _copy(server[0], client[1])
 
     def _upstream_for(self, destination: HostRule, is_tunnel: bool) -> tuple[HostRule, list[str]] | None:
