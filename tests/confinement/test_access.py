@@ -1,0 +1,92 @@
+"""What auto blocks, how the job says so, and the settings that open it."""
+
+from pathlib import Path
+
+from coding_jobs.testing import Write
+from coding_jobs_worker.sandbox.proxy import basic_login
+from tests.support.machine import write_files
+from tests.support.shell import fetch, output_of, prompt_for, run_commands
+
+
+def denial(job, subject):
+    (line,) = (line for line in job["denied"] if subject in line)
+    return line
+
+
+def test_what_is_blocked_is_named_with_the_setting_that_then_allows_it(machine, any_agent, upstream, new_site):
+    service, home = new_site(), machine.user_home
+    upstream.pages["http://docs.example.test/"] = b"the docs"
+    upstream.tunnels["secure.test:443"] = service.server_port
+    write_files(home, {".aws/config": "the region\n", "data/kept": ""})
+    commands = (
+        "curl -sS http://docs.example.test/",
+        "curl -sS --proxytunnel http://secure.test:443/tunnelled",
+        f"curl -sS {service.url}/direct",
+        f"cat {home}/.aws/config",
+        f"touch {home}/data/new",
+    )
+    job = run_commands(machine, any_agent, "\n".join(commands))
+    for host in ("docs.example.test:80", "secure.test:443", service.address):
+        assert f'add "{host}" to allowed_hosts' in denial(job, host)
+    assert "readable" in denial(job, f"{home}/.aws/config")
+    assert "writable" in denial(job, f"{home}/data/new")
+    assert service.visits == []
+    assert not [target for target in upstream.targets if ".test" in target]
+    assert not (home / "data/new").exists()
+
+    hosts = f'allowed_hosts = ["*.example.test", "secure.test:443", "{service.address}"]\n'
+    machine.configure(hosts + 'readable = ["~/.aws"]\nwritable = ["~/data"]\n')
+    job = run_commands(machine, any_agent, "\n".join(commands))
+    assert job["denied"] == []
+    assert "the docs" in output_of(job)
+    assert "the region" in output_of(job)
+    assert service.targets == ["/tunnelled", "/direct"]
+    assert (home / "data/new").exists()
+    logins = {visit.headers.get("proxy-authorization") for visit in upstream.visits}
+    assert logins == {basic_login("me", "proxy-password")}
+
+
+def test_readable_opens_one_file_of_a_hidden_folder_and_not_for_writing(machine):
+    write_files(machine.user_home, {".ssh/known_hosts": "a host\n", ".ssh/id": "hunter2\n"})
+    machine.configure('readable = ["~/.ssh/known_hosts"]\n')
+    job = run_commands(machine, "confined", "cat ~/.ssh/*; echo more >> ~/.ssh/known_hosts")
+    assert "a host" in output_of(job)
+    assert "hunter2" not in output_of(job)
+    assert (machine.user_home / ".ssh/known_hosts").read_text() == "a host\n"
+
+
+def test_the_editing_tool_can_use_a_writable_folder(machine, agent):
+    (machine.user_home / "data").mkdir()
+    machine.configure('writable = ["~/data"]\n')
+    machine.run(prompt_for(machine, agent, then=[Write(f"{machine.user_home}/data/new", "new\n")]), agent=agent)
+    assert (machine.user_home / "data/new").read_text() == "new\n"
+
+
+def test_a_job_has_its_own_processes_and_temp_folder_and_the_users_tools(machine, any_agent, profile, tmp_path):
+    write_files(machine.user_home, {".local/bin/tool": "#!/bin/sh\necho the tool ran\n"})
+    (machine.user_home / ".local/bin/tool").chmod(0o755)
+    if profile == "strict":
+        machine.configure('readable = ["~/.local/bin"]\n')
+    job = run_commands(
+        machine,
+        any_agent,
+        f"tool; mkdir -p {tmp_path} && touch {tmp_path}/new; mktemp; readlink /proc/self/ns/pid",
+        options=["--sandbox", profile],
+        env={"PATH": f"{machine.user_home}/.local/bin:{machine.env['PATH']}"},
+    )
+    *_, temporary_file, namespace = output_of(job).splitlines()
+    assert "the tool ran" in output_of(job)
+    assert temporary_file.startswith("/tmp/")
+    assert not Path(temporary_file).exists()
+    assert list(tmp_path.iterdir()) == []
+    assert namespace.startswith("pid:")
+    assert namespace != str(Path("/proc/self/ns/pid").readlink())
+
+
+def test_the_cli_reaches_its_vendor_by_name_and_its_commands_do_not(machine, model, agent, upstream):
+    upstream.tunnels["vendor.test:80"] = model.server_port
+    for settings in (machine.home.config_file, *machine.user_home.glob(".*/*.toml")):
+        settings.write_text(settings.read_text().replace(model.url, "http://vendor.test"))
+    job = run_commands(machine, agent, fetch("http://vendor.test/from-a-command"))
+    assert "allowed_hosts" in denial(job, "vendor.test:80")
+    assert "from-a-command" not in str(upstream.targets)

@@ -1,0 +1,29 @@
+import subprocess
+
+from coding_jobs.testing import Hold
+from tests.support.logins import EXPIRED_LOGINS, NEW_REFRESH_TOKEN, OLD_REFRESH_TOKEN
+from tests.support.programs import need
+from tests.support.shell import output_of, prompt_for, recorded
+
+
+def test_the_stored_login_is_refreshed_in_place_never_copied_and_kept_from_commands(
+    machine, model, agent, profile, new_site, upstream
+):
+    need("openssl")
+    login, access_token = EXPIRED_LOGINS[agent](machine, new_site, upstream)
+    look = f"cat {login} {machine.home.sessions}/*/{login.name}; echo looked"
+    prompt = prompt_for(machine, agent, recorded(look), then=[hold := Hold()])
+    job_id = machine.start(prompt, "--sandbox", profile, agent=agent)
+    assert hold.reached.wait(60), machine.log(job_id)
+    folders = [machine.user_home, machine.home.scratch, machine.home.sessions / machine.show(job_id)["worktree_id"]]
+    copies = subprocess.run(
+        ["grep", "-rls", "-e", OLD_REFRESH_TOKEN, "-e", NEW_REFRESH_TOKEN, *folders], capture_output=True, text=True
+    )
+    hold.release.set()
+    job = machine.wait(job_id)
+    assert job["credential"] == "login"
+    assert model.requests[-1].headers["authorization"] == f"Bearer {access_token}"
+    assert NEW_REFRESH_TOKEN in login.read_text()
+    assert copies.stdout.splitlines() == [str(login)]
+    assert "looked" in output_of(job)
+    assert "refresh-token" not in output_of(job)
