@@ -124,7 +124,7 @@ def test_lost_repeated_and_malformed_messages_run_the_job_once(own_machine):
     worker = machine.service("worker")
     worker.suspend()
     job_id = machine.start(GATED.format(machine.folder))
-    until(lambda: machine.store.holds("local", job_id))
+    until(lambda: machine.store.is_placed_on("local", job_id))
     worker.kill()  # along with the message that it had been handed
     machine.wait_for_line(job_id, "up")
     for named in (job_id, job_id, "cj_000000000000", "../nonsense"):

@@ -43,7 +43,7 @@ def submit(store, route="here", **fields):
         roots=[root],
         **fields,
     )
-    return store.submit(job, "plan", route=route, inheritance="", request_id=None).id
+    return store.submit(job, "plan", route=f"{route} credential", inheritance="", request_id=None).id
 
 
 def test_one_of_many_claims_wins_and_only_on_the_chosen_worker(store):

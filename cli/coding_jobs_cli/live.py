@@ -1,8 +1,8 @@
 """A job's events as they happen: in colour above a status line on a terminal, as plain lines anywhere else."""
 
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from datetime import datetime
 from typing import TextIO
 
@@ -11,7 +11,7 @@ from coding_jobs.durations import format_duration
 from coding_jobs.text import printable
 from coding_jobs_cli.render import STATUS_COLOURS
 
-_STYLES = {"tool": "cyan", "output": "dim", "denied": "yellow", "note": "blue", "session": "dim"}
+_STYLES = {"tool": "cyan", "output": "dim", "denied": "yellow", "note": "blue", "session": "dim", "steer": "magenta"}
 
 
 class _Activity:
@@ -36,20 +36,33 @@ def spinner(label: str, stream: TextIO) -> Iterator[None]:
         yield
 
 
-def show_events(events: Iterable[Json], stream: TextIO, label: str) -> None:
-    texts = ((event, printable(event["text"])) for event in events if event["text"] or event["kind"] == "output")
-    if not stream.isatty():
-        for _, text in texts:
-            print(text, file=stream, flush=True)
-        return
-    from rich.console import Console
+def show_events(
+    events: Iterable[Json], stream: TextIO, label: str, on_request: Callable[[str], None] | None = None
+) -> None:
+    status = None
+    if stream.isatty():
+        from rich.console import Console
+
+        status = Console(file=stream).status(_Activity(label))  # type: ignore[arg-type]
+    with status or nullcontext():
+        for event in (event for event in events if event["text"] or event["kind"] == "output"):
+            if status:
+                status.console.print(_styled(event), soft_wrap=True)
+            else:
+                print(printable(event["text"]), file=stream, flush=True)
+            if on_request and (request_id := event["data"].get("request_id")):
+                if status:
+                    status.stop()
+                on_request(request_id)
+                if status:
+                    status.start()
+
+
+def _styled(event: Json) -> object:
     from rich.text import Text
 
-    console = Console(file=stream)
-    with console.status(_Activity(label)):  # type: ignore[arg-type]
-        for event, text in texts:
-            style = _STYLES.get(event["kind"], "")
-            if event["kind"] == "status":
-                style = f"bold {STATUS_COLOURS.get(event['data']['status'], 'red')}"
-            clock = datetime.fromisoformat(event["at"]).astimezone().strftime("%H:%M:%S ")
-            console.print(Text.assemble((clock, "dim"), (text.replace("\n", "\n" + " " * 9), style)), soft_wrap=True)
+    style = _STYLES.get(event["kind"], "")
+    if event["kind"] == "status":
+        style = f"bold {STATUS_COLOURS.get(event['data']['status'], 'red')}"
+    clock = datetime.fromisoformat(event["at"]).astimezone().strftime("%H:%M:%S ")
+    return Text.assemble((clock, "dim"), (printable(event["text"]).replace("\n", "\n" + " " * len(clock)), style))

@@ -24,6 +24,15 @@ _COMMANDS = {
         "cancel": ("follow:cancel", "Stop a job and all its processes. Its work so far is committed."),
         "resume": ("submit:resume", "Continue an ended job in its session and worktree. Prints the new job's id."),
     },
+    "Live control": {
+        "steer": ("control:steer", "Send a message to a running job's agent."),
+        "requests": ("control:requests", "List the approvals and questions that jobs wait on."),
+        "approve": ("control:approve", "Approve a job's request."),
+        "deny": ("control:deny", "Deny a job's request. The job goes on without it."),
+        "answer": ("control:answer", "Answer a job's question."),
+        "lift": ("control:lift", "Let the jobs that a usage limit or an expired login holds try again now."),
+        "roles": ("roles:roles", "List the roles that --role can name."),
+    },
     "Results": {"diff": ("diff:diff", "Show what a job has changed, also while it runs.")},
     "This machine": {
         "status": ("machine:status", "Show the services and the number of jobs. Starts nothing."),
@@ -34,7 +43,7 @@ _COMMANDS = {
         "flower": ("machine:flower", "Serve Flower, Celery's monitor, on loopback and behind a login."),
     },
 }
-_TAKES_PROMPT = {"start", "run", "resume"}
+_TAKES_PROMPT = {"start", "run", "resume", "steer", "answer", "deny"}
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 

@@ -42,12 +42,11 @@ def changes(job: Json) -> str:
     return f"{counts['files']} file{'s' * (counts['files'] != 1)} +{counts['insertions']} -{counts['deletions']}"
 
 
-def usage(job: Json) -> str:
-    used = job["usage"]
+def usage(used: Json, is_estimate: bool = False) -> str:
     if not used["input_tokens"] and not used["output_tokens"]:
         return ""
-    cost = "cost not reported" if used["cost_usd"] is None else f"${used['cost_usd']:.4f}"
-    if used["cost_usd"] is not None and job["credential"] == "login":
+    cost = f"${used['cost_usd']:.4f}" if used["cost_usd"] else "cost not reported"
+    if used["cost_usd"] and is_estimate:
         cost += " (an estimate at API prices)"
     return f"{used['input_tokens']:,} tokens in, {used['output_tokens']:,} out, {cost}"
 
@@ -56,6 +55,18 @@ def outcome(job: Json) -> str:
     facts = [run_time(job), changes(job), f"{len(job['denied'])} denied" if job["denied"] else ""]
     brackets = f" ({', '.join(filter(None, facts))})" if any(facts) else ""
     return f"{job['id']} {job['status']}{brackets}" + (f": {one_line(job['error'], 300)}" if job["error"] else "")
+
+
+def request_text(request: Json, with_commands: bool = True) -> str:
+    options = [f"{number}. {option}" for number, option in enumerate(request["options"], 1)]
+    # Marked off, so that an agent cannot pass off its own text as another request or as our advice.
+    body = "\n".join(filter(None, [request["title"], request["detail"], *options]))
+    lines = [f"{request['id']}  {request['kind']} for {request['job_id']}"]
+    lines += [f"  | {line}" for line in printable(body.replace("\x1b", "\ufffd")).split("\n")]
+    if with_commands:
+        how = 'answer {0} "TEXT"' if request["kind"] == "question" else "approve {0}, or coding-jobs deny {0} [REASON]"
+        lines.append(f"  coding-jobs {how.format(request['id'])}")
+    return "\n".join(lines)
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -90,6 +101,7 @@ def job_details(job: Json) -> str:
         "waiting": job["waiting_for"],
         "error": job["error"],
         "agent": ", ".join(filter(None, [job["agent"], job["model"], CREDENTIALS.get(job["credential"])])),
+        "role": job["role"],
         "permissions": f"{job['permission_level']}, sandbox {job['sandbox']}",
         "repository": f"{job['repo']} at {job['base'][:10]}",
         "branch": job["branch"] + (f" at {job['commit'][:10]}" if job["commit"] else ""),
@@ -97,10 +109,11 @@ def job_details(job: Json) -> str:
         "session": job["session_id"],
         "resumed from": job["resumed_from"],
         "time": run_time(job),
-        "usage": usage(job),
+        "usage": usage(job["usage"], job["cost_is_estimate"]),
         "changes": changes(job),
         "not committed": "\n".join(job["left_out"]),
         "denied": "\n".join(job["denied"]),
+        "steers": "\n".join(f"{steer['state']}: {one_line(steer['text'], 200)}" for steer in job["steers"]),
         "warnings": "\n".join(job["warnings"]),
         "progress": "\n".join(job["tail"]),
         "result": job["result"],

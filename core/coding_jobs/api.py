@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from coding_jobs.checkout import Checkout, inspect_checkout
 from coding_jobs.errors import BadInput, NotFound
+from coding_jobs.roles.files import repository_role_files
 from coding_jobs.states import ENDINGS
 from coding_jobs.transport import Transport
 
@@ -25,10 +26,14 @@ def _body(options: Mapping[str, object], **submitter: object) -> Json:
     return {**given, "submitter": {"environment": environment, "request_id": os.urandom(12).hex(), **submitter}}
 
 
-def _job_path(job_id: str) -> str:
+def _message(text: str, **more: object) -> Json:
+    return {"text": text, "request_id": os.urandom(12).hex(), **more}
+
+
+def _job_path(job_id: str, collection: str = "jobs") -> str:
     if not job_id.strip().replace("_", "").isalnum():
         raise NotFound(f"{job_id[:60]!r} is not a job id; `coding-jobs list` shows the ids.")
-    return f"/jobs/{quote(job_id, errors='replace')}"
+    return f"/{collection}/{quote(job_id, errors='replace')}"
 
 
 def find_checkout(options: Mapping[str, Any]) -> Checkout | None:
@@ -55,6 +60,7 @@ class Api:
                 "git_dir": str(checkout.git_dir),
                 "folder": checkout.folder,
                 "repo_settings": checkout.settings_text(),
+                "repo_roles": repository_role_files(checkout.repo) if options.get("role") else {},
             }
         return self._object("POST", "/jobs", body)
 
@@ -67,6 +73,19 @@ class Api:
     def cancel(self, job_id: str) -> Json:
         """Ask for the job to stop. It has stopped once `wait` returns."""
         return self._object("POST", f"{_job_path(job_id)}/cancel")
+
+    def steer(self, job_id: str, text: str) -> Json:
+        return self._object("POST", f"{_job_path(job_id)}/steer", _message(text))
+
+    def requests(self) -> list[Json]:
+        return list(self._transport.request("GET", "/requests"))
+
+    def respond(self, named: str, response: str, text: str = "", always: bool = False) -> Json:
+        """`response` is approve, deny or answer."""
+        return self._object("POST", f"{_job_path(named, 'requests')}/{response}", _message(text, always=always))
+
+    def lift_holds(self) -> list[str]:
+        return list(self._transport.request("DELETE", "/holds"))
 
     def status(self) -> Json:
         return self._object("GET", "/status")

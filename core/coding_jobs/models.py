@@ -13,7 +13,7 @@ FORMAT_VERSION = 1
 # "none" is the operator's choice; "unavailable" means that the probe failed, so no command may run.
 Sandbox = Profile | Literal["none", "unavailable"]
 CredentialKind = Literal["api_key", "login", "variable", "provider", "none"]
-EventKind = Literal["status", "phase", "session", "message", "tool", "output", "denied", "note", "usage"]
+EventKind = Literal["status", "phase", "session", "message", "tool", "output", "denied", "note", "usage", "steer"]
 
 
 def now() -> str:
@@ -32,6 +32,10 @@ class Usage(BaseModel):
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = None
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
         costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
@@ -56,6 +60,53 @@ class Attempt(BaseModel):
     runner_started: float
     started_at: str
     usage: Usage = Usage()
+    agent_seconds: float = 0  # without the time spent waiting for a person
+    suspended_for: str | None = None
+
+
+class Request(BaseModel):
+    """An approval or a question that a job waits on."""
+
+    id: str
+    job_id: str
+    kind: Literal["approval", "question"]
+    title: str
+    detail: str = ""  # the exact command or diff
+    options: list[str] = []
+    fingerprint: str = ""  # equal for identical requests
+    created_at: str
+
+
+class Order(BaseModel):
+    """What a job is told from outside."""
+
+    kind: Literal["cancel", "steer", "answer"]
+    id: str = ""
+    text: str = ""
+    request: Request | None = None
+    granted: bool = False
+    always: bool = False
+
+    def as_message(self) -> str:
+        """For an agent that is no longer waiting for it."""
+        if not self.request:
+            return self.text
+        if self.request.kind == "question" and self.granted:
+            return f"You asked: {self.request.title}\nThe user answers: {self.text}"
+        if self.granted:
+            return f"The user has approved this, so do it again in exactly the same way: {self.request.title}"
+        return f"The user has declined this, so go on without it: {self.request.title}\n{self.text}".strip()
+
+
+class Hold(BaseModel):
+    """No job starts on this credential for now."""
+
+    credential: str
+    agent: str
+    reason: str
+    until: float | None  # unset in a new hold whose end the vendor did not tell
+    probing: bool  # at `until` one job tries, and only its success ends the hold
+    pause: float
 
 
 class Root(BaseModel):
@@ -87,6 +138,8 @@ class Job(BaseModel):
     worker: str | None = None
     changes: Changes = Changes()
     verify: None = None
+    output: Any = None  # the result as JSON, if the job has an output schema
+    request: Request | None = None
     denied: list[str] = []
     left_out: list[str] = []
     warnings: list[str] = []
@@ -95,11 +148,19 @@ class Job(BaseModel):
     credential: CredentialKind = "none"
     model: str | None = None
     effort: str | None = None
+    cost_is_estimate: bool = False  # a subscription pays a flat rate
+    role: str | None = None
+    ask: bool = False
+    max_cost: float | None = None
+    max_tokens: int | None = None
     timeout: float
     priority: Priority = "normal"
     env: list[str] = []
     key: str | None = None
     prompt_delivered: bool = False
+    steerable: bool = True
+    orders_accepted: int = 0  # steers and answers
+    orders_delivered: list[str] = []
     cancel_requested: bool = False
     owner: str = "local"
     origin: str | None = None

@@ -1,14 +1,18 @@
 """Everything that a runner needs beyond the job's record. It holds secrets, so it is stored sealed."""
 
+import hashlib
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
 from coding_jobs.models import CredentialKind
+from coding_jobs.roles.catalog import Role
 from coding_jobs.settings import Limits
 
 JOB_VARIABLE = "CODING_JOBS_JOB"  # in the environment of every process of a job
 COMMAND_DRIVER = "command"
+CONTINUE = "Continue with the task from where you stopped."
 
 
 class Launch(BaseModel):
@@ -28,6 +32,13 @@ class Launch(BaseModel):
     allow_rules: list[str] = []
     mcp_servers: list[str] = []
 
+    @property
+    def credential_id(self) -> str:
+        """Equal for the jobs that draw on one account."""
+        keys = [self.login_key, *(self.environment.get(name) for name in self.hidden_variables)]
+        source = str(self.config_dir) if self.credential == "login" else keys
+        return hashlib.sha256(repr([self.driver, source, self.endpoints]).encode()).hexdigest()[:16]
+
 
 class Access(BaseModel):
     """What the operator has opened up in a job's confinement."""
@@ -44,6 +55,11 @@ class Plan(BaseModel):
     limits: Limits
     host_environment: dict[str, str]  # the user's own, for what we run on their behalf, such as git
     stall_timeout: float
+    suspend_after: float
+    suspend_after_when_busy: float
+    retry_after: float
+    role: Role | None = None
+    output_schema: dict[str, Any] | None = None
     message: str
     recap: str | None = None  # replaces `message` if the job's session turns out not to be resumable
     fork_of: str | None = None  # a session that we did not start

@@ -84,6 +84,11 @@ class Settings(RepoSettings):
     max_concurrent: int = Field(2, ge=1, le=MAX_SLOTS)
     max_timeout: Duration = 8 * 3600
     stall_timeout: Duration = 600
+    suspend_after: Duration = 900
+    suspend_after_when_busy: Duration = 60
+    retry_after: Duration = 60
+    daily_max_cost: float | None = Field(None, gt=0)
+    daily_max_tokens: int | None = Field(None, gt=0)
     allow_full: bool = False
     sandbox: Annotated[Profile, AnyCase] = "auto"
     allowed_hosts: Hosts = []

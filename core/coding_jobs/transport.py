@@ -1,6 +1,7 @@
 """HTTP to the dispatcher, with the standard library only: every command pays for what this imports."""
 
 import json
+import os
 import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -95,6 +96,8 @@ class Transport:
         query: Mapping[str, object],
         headers: Mapping[str, str] = {},
     ) -> HTTPResponse:
+        if job_id := os.environ.get("CODING_JOBS_JOB"):
+            headers = {**headers, "Coding-Jobs-Job": job_id}
         parameters = urlencode({name: value for name, value in query.items() if value is not None}, doseq=True)
         connection.connect()
         connection.request(

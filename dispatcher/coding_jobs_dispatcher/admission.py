@@ -4,14 +4,17 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import BaseModel
 
 from coding_jobs.agents import default_agent, find_session, prepare_launch
 from coding_jobs.agents.environment import host_environment
 from coding_jobs.errors import BadInput, Refused
+from coding_jobs.home import Home
 from coding_jobs.models import Job, Root, now
-from coding_jobs.plan import COMMAND_DRIVER, Access, Plan
+from coding_jobs.plan import COMMAND_DRIVER, CONTINUE, Access, Plan
+from coding_jobs.roles.catalog import Role, load_roles
 from coding_jobs.settings import AgentSettings, Settings, parse_repo_settings
 from coding_jobs.spec import FollowUp, JobSpec
 from coding_jobs.store import LOCAL_WORKER, Store
@@ -29,6 +32,9 @@ class Inheritance(BaseModel):
     repo_settings: str
     variables: dict[str, str] = {}
     fork_of: str | None = None
+    role: Role | None = None
+    output_schema: dict[str, Any] | None = None
+    ask: bool = False
 
 
 @dataclass
@@ -81,9 +87,10 @@ def _root(spec: JobSpec, job_id: str, title: str) -> Root:
 
 
 class Admission:
-    def __init__(self, store: Store, vault: Vault, configuration: Configuration) -> None:
+    def __init__(self, home: Home, store: Store, configuration: Configuration) -> None:
+        self._home = home
         self._store = store
-        self._vault = vault
+        self._vault = Vault(home)
         self._configuration = configuration
 
     def start(self, spec: JobSpec) -> Job:
@@ -96,7 +103,15 @@ class Admission:
             return self._follow(latest, spec)
         inheritance = Inheritance(repo_settings=spec.submitter.repo_settings, fork_of=spec.session_id)
         settings = self._settings(spec, inheritance)
+        if spec.role:
+            roles = load_roles(spec.submitter.repo_roles, self._home.config_file.parent, _environment(spec))
+            inheritance.role = role = roles.get(spec.role)
+            if role.origin != "repository":
+                spec.permission_level = spec.permission_level or role.permission_level
+            spec.agent, spec.effort = spec.agent or role.agent, spec.effort or role.effort
         agent = spec.agent or settings.agent or default_agent(settings, _environment(spec))
+        if inheritance.role:
+            spec.model = spec.model or policy.role_model(inheritance.role, agent)
         job_id = _new_id("cj")
         root = _root(spec, job_id, one_line(spec.name or spec.prompt, 80))
         return self._admit(_Request(job_id, spec, agent, root, _new_id("wt"), settings, inheritance))
@@ -134,8 +149,17 @@ class Admission:
         inheritance.variables = _passed_variables(options.env, inheritance.variables, environment)
         warnings: list[str] = []
         level = policy.choose_level(options, settings, resumed, warnings)
+        if inheritance.role:
+            level = policy.fit_level_to_role(level, inheritance.role, request.agent, warnings)
+        if options.output_schema is not None:
+            policy.check_output_schema(options.output_schema)
+            inheritance.output_schema = options.output_schema
+        inheritance.ask = inheritance.ask if options.ask is None else options.ask
+        max_cost = options.max_cost or (resumed.max_cost if resumed else None)
+        max_tokens = options.max_tokens or (resumed.max_tokens if resumed else None)
         timeout = policy.choose_timeout(options, settings, resumed)
         launch = prepare_launch(request.agent, settings, environment, inheritance.variables)
+        policy.check_budget(request.agent, max_cost, max_tokens, settings)
         configured = settings.agents.get(request.agent, AgentSettings())
         profile = policy.choose_profile(options, settings, configured, resumed, level)
         sandbox = policy.check_sandbox(request.agent, profile, launch, level, warnings)
@@ -143,7 +167,7 @@ class Admission:
             raise BadInput(f"{request.agent} has no session {inheritance.fork_of} here; check the id and --agent.")
 
         # A command has no conversation to continue, so without a new prompt it gets its last one again.
-        prompt = options.prompt or (resumed.prompt if resumed and launch.driver == COMMAND_DRIVER else lineage.CONTINUE)
+        prompt = options.prompt or (resumed.prompt if resumed and launch.driver == COMMAND_DRIVER else CONTINUE)
         plan = Plan(
             launch=launch,
             access=Access(
@@ -155,12 +179,17 @@ class Admission:
             limits=configured.limits,
             host_environment=host_environment(environment),
             stall_timeout=settings.stall_timeout,
+            suspend_after=settings.suspend_after,
+            suspend_after_when_busy=settings.suspend_after_when_busy,
+            retry_after=settings.retry_after,
+            role=inheritance.role,
+            output_schema=inheritance.output_schema,
             message=prompt,
             fork_of=inheritance.fork_of,
         )
         if resumed and launch.driver != COMMAND_DRIVER:
             earlier = lineage.earlier_jobs(self._store, resumed)
-            plan.message = lineage.message_for_session(earlier, prompt)
+            plan.message = lineage.message_for_session(self._store, earlier, prompt)
             plan.recap = lineage.recap(self._store, earlier, prompt)
 
         inherited = resumed or settings
@@ -174,8 +203,14 @@ class Admission:
             permission_level=level,
             sandbox=sandbox,
             credential=launch.credential,
+            cost_is_estimate=launch.credential == "login" or "CLAUDE_CODE_OAUTH_TOKEN" in launch.environment,
             model=options.model or inherited.model,
             effort=options.effort or inherited.effort,
+            role=inheritance.role.name if inheritance.role else None,
+            ask=inheritance.ask or options.submitter.attended,
+            steerable=launch.driver != COMMAND_DRIVER,
+            max_cost=max_cost,
+            max_tokens=max_tokens,
             timeout=timeout,
             priority=options.priority or (resumed.priority if resumed else "normal"),
             env=sorted(inheritance.variables),
@@ -188,10 +223,12 @@ class Admission:
             job.origin, job.changes = resumed.origin, resumed.changes
         if level == "full":
             self._store.mark_attended(job.id, _FIRST_CONTACT_SECONDS)
+        if launch.credential == "login":  # someone who starts a job is there, and may have logged in again
+            self._store.probe_now(launch.credential_id, "login_failed")
         return self._store.submit(
             job,
             self._vault.seal(plan.model_dump_json()),
-            route=f"worker:{LOCAL_WORKER}",
+            route=f"worker:{LOCAL_WORKER} {launch.credential_id}",
             inheritance=self._vault.seal(inheritance.model_dump_json()),
             request_id=options.submitter.request_id,
         )

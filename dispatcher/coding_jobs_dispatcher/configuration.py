@@ -7,6 +7,7 @@ from coding_jobs.home import Home
 from coding_jobs.settings import RepoSettings, Settings, parse_settings
 from coding_jobs.store import LOCAL_WORKER, Store
 from coding_jobs.text import read_user_file
+from coding_jobs_dispatcher.waiting import daily_cap_reached
 
 
 class Configuration:
@@ -30,3 +31,8 @@ class Configuration:
         except BadInput as error:
             return str(error)
         return None
+
+    def pause(self) -> str | None:
+        """Why no job may start now. A broken file leaves the caps as they were."""
+        self.problem()
+        return daily_cap_reached(self._loaded[1], self._store) if self._loaded else None

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import islice, takewhile
 
 from coding_jobs.models import Job
+from coding_jobs.plan import CONTINUE
 from coding_jobs.store import Store
 from coding_jobs.text import shorten
 
-CONTINUE = "Continue with the task from where you stopped."
 _JOBS_RECAPPED = 20
 _STEPS_RECAPPED = 30
 
@@ -24,18 +24,26 @@ def earlier_jobs(store: Store, latest: Job) -> list[Job]:
     return list(islice(walk(latest), _JOBS_RECAPPED))
 
 
-def message_for_session(earlier: list[Job], prompt: str) -> str:
-    """A prompt that never reached the agent, because its job was stopped first, goes along now."""
-    unheard = [job.prompt for job in takewhile(lambda job: not job.prompt_delivered, earlier)]
-    return "\n\n".join(text for text in [*reversed(unheard), prompt] if text != CONTINUE) or CONTINUE
+def _told(store: Store, job: Job, only_unheard: bool) -> list[str]:
+    """The job's prompt, then its steers and answers."""
+    orders = [order for order in store.orders(job.id) if order.kind != "cancel"] if job.orders_accepted else []
+    texts = [] if only_unheard and job.prompt_delivered else [job.prompt]
+    texts += [order.as_message() for order in orders if not only_unheard or order.id not in job.orders_delivered]
+    return [text for text in texts if text != CONTINUE]
+
+
+def message_for_session(store: Store, earlier: list[Job], prompt: str) -> str:
+    """What never reached the agent, because its job was stopped first, goes along now."""
+    silent = len(list(takewhile(lambda job: not job.prompt_delivered, earlier)))
+    unheard = [text for job in reversed(earlier[: silent + 1]) for text in _told(store, job, only_unheard=True)]
+    return "\n\n".join(unheard if unheard and prompt == CONTINUE else [*unheard, prompt])
 
 
 def recap(store: Store, earlier: list[Job], prompt: str) -> str:
     """The first message of a new session that takes the place of one that cannot be resumed."""
     parts = ["This task was started earlier, but that conversation cannot be continued. Here is a recap."]
     for job in reversed(earlier):
-        if job.prompt != CONTINUE:
-            parts.append(f"You were asked:\n{job.prompt}")
+        parts += [f"You were asked:\n{text}" for text in _told(store, job, only_unheard=False)]
         if job.result:
             parts.append(f"You answered:\n{shorten(job.result, 4000)}")
     steps = [event["text"] for event in store.tail(earlier[0].id) if event["kind"] in ("message", "tool")]

@@ -21,8 +21,7 @@ class Placer:
     def run_forever(self) -> None:
         while True:
             try:
-                self._configuration.problem()  # picks up a changed number of slots
-                for placement in self._store.place():
+                for placement in [] if self._configuration.pause() else self._store.place():
                     ring(self._celery, placement)
                 self._store.wait_for_change(_SWEEP_SECONDS)
             except Exception as error:  # whatever was placed and not sent is taken back by a later round

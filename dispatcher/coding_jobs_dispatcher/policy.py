@@ -1,15 +1,22 @@
 """How much a job may do: its permission level, its confinement and its time."""
 
+import json
+import re
+from typing import Any, get_args
+
 from coding_jobs.agents import CLIS
 from coding_jobs.confinement.probe import sandbox_problem
 from coding_jobs.durations import format_duration
 from coding_jobs.errors import BadInput, Refused
 from coding_jobs.models import Job, Sandbox
 from coding_jobs.plan import Launch
+from coding_jobs.roles.catalog import Role
 from coding_jobs.settings import AgentSettings, Settings
 from coding_jobs.spec import FollowUp, PermissionLevel
+from coding_jobs.text import one_line
 
 _BACKGROUND_TIMEOUT, _ATTENDED_TIMEOUT = 3600, 900
+_MAX_SCHEMA_BYTES = 100_000
 
 
 def choose_level(options: FollowUp, settings: Settings, resumed: Job | None, warnings: list[str]) -> PermissionLevel:
@@ -69,3 +76,45 @@ def choose_timeout(options: FollowUp, settings: Settings, resumed: Job | None) -
     # A job is often resumed because its time was too short, so a follow-up never inherits less than usual.
     inherited = resumed.timeout if resumed and not options.timeout else 0
     return min(max(asked or usual, inherited), settings.max_timeout)
+
+
+def fit_level_to_role(level: PermissionLevel, role: Role, agent: str, warnings: list[str]) -> PermissionLevel:
+    """A role only ever narrows. An agent that cannot be given a list of tools gets the nearest stricter level."""
+    levels = get_args(PermissionLevel)
+    level = min(level, role.permission_level or level, key=levels.index)
+    edits, runs = role.allows("Edit") or role.allows("Write"), role.allows("Bash")
+    if level != "safe" and not (edits and runs) and not (agent in CLIS and CLIS[agent].limits_tools):
+        if edits or runs:
+            warnings.append(f"{agent} cannot be limited to the tools of the role {role.name}, so the job runs as safe.")
+        return "safe"
+    return level if edits or runs else "safe"
+
+
+def role_model(role: Role, agent: str) -> str | None:
+    """Files written for Claude Code name its models, which mean nothing to another agent."""
+    is_claudes = bool(role.model and re.match(r"(claude-|(fable|opus|sonnet|haiku)\b)", role.model))
+    is_meant = role.agent == agent if role.agent else agent == "claude-code" or not is_claudes
+    return role.model if is_meant else None
+
+
+def check_budget(agent: str, max_cost: float | None, max_tokens: int | None, settings: Settings) -> None:
+    cli = CLIS.get(agent)
+    if not cli and (max_cost or max_tokens):
+        raise Refused(f"{agent} reports no usage, so a budget cannot be enforced; limit it with --timeout.")
+    if cli and not cli.reports_cost:
+        if max_cost:
+            raise Refused(f"{agent} reports no cost, so --max-cost cannot be enforced; use --max-tokens.")
+        if settings.daily_max_cost and not settings.daily_max_tokens:
+            raise Refused(f"{agent} reports no cost, so daily_max_cost cannot cap it; also set daily_max_tokens.")
+
+
+def check_output_schema(schema: dict[str, Any]) -> None:
+    from jsonschema import SchemaError, validators
+
+    if len(json.dumps(schema)) > _MAX_SCHEMA_BYTES:
+        raise BadInput("The output schema is over the limit of 100 kB; ask for a simpler answer.")
+    try:
+        validators.validator_for(schema).check_schema(schema)
+    except SchemaError as error:
+        problem = one_line(error.message, 200)
+        raise BadInput(f"The output schema is not a JSON Schema: at {error.json_path}, {problem}; fix that.") from None

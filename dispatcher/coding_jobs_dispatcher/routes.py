@@ -9,16 +9,17 @@ from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from coding_jobs import __version__
 from coding_jobs.home import Home
-from coding_jobs.models import Job
-from coding_jobs.spec import FollowUp, JobSpec
+from coding_jobs.models import Job, Request
+from coding_jobs.spec import FollowUp, JobSpec, Message
 from coding_jobs.states import Status
 from coding_jobs.store import OUTAGES, Store
 from coding_jobs.store.feed import Feed
-from coding_jobs.vault import Vault
+from coding_jobs_dispatcher import live_control
 from coding_jobs_dispatcher.admission import Admission
 from coding_jobs_dispatcher.configuration import Configuration
 from coding_jobs_dispatcher.events import stream_events
-from coding_jobs_dispatcher.views import JobDetail, JobPage, StackStatus, detail, explain_waiting
+from coding_jobs_dispatcher.views import JobDetail, JobPage, StackStatus, detail
+from coding_jobs_dispatcher.waiting import describe_hold, explain_waiting
 
 _PING_SECONDS, _ATTENDED_PING_SECONDS = 10, 1
 _PRESENCE_SECONDS = 3
@@ -28,7 +29,7 @@ _LARGEST_CURSOR = 2**53
 def job_routes(home: Home, store: Store, configuration: Configuration) -> APIRouter:
     # The gate checks the token. This only puts it into the OpenAPI document.
     router = APIRouter(dependencies=[Security(HTTPBearer(auto_error=False))])
-    admission = Admission(store, Vault(home), configuration)
+    admission = Admission(home, store, configuration)
     feed = Feed(home.redis_url())
 
     @router.post("/jobs", status_code=201)
@@ -42,12 +43,14 @@ def job_routes(home: Home, store: Store, configuration: Configuration) -> APIRou
         before: Annotated[int | None, Query(ge=1, le=_LARGEST_CURSOR, description="`next` of the last page.")] = None,
     ) -> JobPage:
         jobs, cursor = store.page(status or [], limit, before)
-        explain_waiting(store, jobs)
+        explain_waiting(store, jobs, configuration.pause())
         return JobPage(jobs=jobs, next=cursor)
 
     @router.get("/jobs/{job_id}")
     def show_job(job_id: str) -> JobDetail:
-        return detail(store, store.get(store.resolve(job_id)))
+        job = store.get(store.resolve(job_id))
+        explain_waiting(store, [job], configuration.pause() if job.status == "queued" else None)
+        return detail(store, job)
 
     @router.post("/jobs/{job_id}/cancel")
     def cancel_job(job_id: str) -> Job:
@@ -93,9 +96,38 @@ def job_routes(home: Home, store: Store, configuration: Configuration) -> APIRou
         seconds = _ATTENDED_PING_SECONDS if attend else _PING_SECONDS
         return EventSourceResponse(events, ping=seconds, ping_message_factory=ping, sep="\n")
 
+    @router.post("/jobs/{job_id}/steer")
+    def steer_job(job_id: str, message: Message) -> live_control.Receipt:
+        """A steer that comes too late is refused, with the command to use instead."""
+        return live_control.steer(store, store.get(store.resolve(job_id)), message)
+
+    @router.get("/requests")
+    def list_requests() -> list[Request]:
+        return live_control.open_requests(store)
+
+    @router.post("/requests/{request_id}/{response}")
+    def respond(
+        request_id: str,
+        response: live_control.Response,
+        message: Message | None = None,
+        coding_jobs_job: Annotated[str | None, Header(description="Set by a caller that runs inside a job.")] = None,
+    ) -> Request:
+        return live_control.respond(store, request_id, response, message or Message(), coding_jobs_job)
+
+    @router.delete("/holds")
+    def lift_holds() -> list[str]:
+        """Let held jobs try again now. Returns the agents whose jobs were held."""
+        return [hold.agent for hold in store.lift_holds()]
+
     @router.get("/status")
     def stack_status() -> StackStatus:
-        problem = configuration.problem()
-        return StackStatus(version=__version__, jobs=store.counts(), workers=store.workers(), config_problem=problem)
+        return StackStatus(
+            version=__version__,
+            jobs=store.counts(),
+            workers=store.workers(),
+            today=store.usage_today(),
+            holds=[*map(describe_hold, store.holds().values()), *filter(None, [configuration.pause()])],
+            config_problem=configuration.problem(),
+        )
 
     return router

@@ -14,7 +14,14 @@ class Row(NamedTuple):
 
     def __str__(self):
         baseline = f"{self.baseline:.1f} {self.unit} ({self.baseline_name})"
-        return f"| {self.measure} | {self.ours:.1f} {self.unit} | {baseline} | {self.ours / self.baseline:.2f} | {self.target} |"
+        cells = [
+            self.measure,
+            f"{self.ours:.1f} {self.unit}",
+            baseline,
+            f"{self.ours / self.baseline:.2f}",
+            self.target,
+        ]
+        return f"| {' | '.join(cells)} |"
 
 
 def milliseconds(action):

@@ -16,7 +16,7 @@ from coding_jobs.plan import JOB_VARIABLE
 from coding_jobs.states import UNFINISHED
 from coding_jobs.store import Store
 from coding_jobs.transport import Transport
-from tests.support.programs import PATH
+from tests.support.programs import PATH, path_without
 from tests.support.waiting import until
 
 # Each agent -> the programs that a confined job of it needs.
@@ -112,6 +112,14 @@ class Machine:
 
     def wait_for_line(self, job_id, line):
         until(lambda: line in self.show(job_id)["tail"])
+
+    def request_of(self, job_id):
+        return until(lambda: self.show(job_id)["request"])
+
+    def without_sandbox(self):
+        """Variables under which bubblewrap is missing, so that every command needs approval."""
+        folder = self.folder / "no-bwrap"
+        return {"PATH": str(folder) if folder.exists() else path_without(folder, "bwrap")}
 
     def wait_for_file(self, job_id, name):
         path = self.home.worktrees / self.show(job_id)["worktree_id"] / name

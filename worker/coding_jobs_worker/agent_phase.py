@@ -7,13 +7,11 @@ from dataclasses import replace
 import psutil
 
 from coding_jobs.durations import format_duration
-from coding_jobs.plan import Plan
 from coding_jobs_worker.agent_process import AgentProcess
 from coding_jobs_worker.agents import driver_for
 from coding_jobs_worker.agents.driver import Assignment, Driver
+from coding_jobs_worker.conversation import Conversation
 from coding_jobs_worker.process_tree import ProcessTree, memory_exceeds
-from coding_jobs_worker.progress import Progress
-from coding_jobs_worker.sandbox import JobSandbox
 from coding_jobs_worker.verdict import Verdict, failure
 from coding_jobs_worker.waiting import first_of
 
@@ -21,39 +19,50 @@ _INTERRUPT_GRACE = 1.5
 _EXIT_GRACE = 1.0
 _DRAIN_SECONDS = 2.0
 _LOOK_SECONDS, _LOOK_SECONDS_WITHOUT_SUBREAPER = 0.5, 0.1
+_DIED_WAITING = failure("agent_crashed", "The agent ended while its request was open.")
 _RUNAWAY = ("memory_limit", "process_limit")
 
 
 class AgentPhase:
-    def __init__(self, plan: Plan, progress: Progress, tree: ProcessTree, sandbox: JobSandbox) -> None:
-        self._plan = plan
-        self._progress = progress
+    def __init__(self, assignment: Assignment, tree: ProcessTree) -> None:
+        self._assignment = assignment
+        self._plan = assignment.plan
+        self._progress = assignment.progress
+        self._control = assignment.control
         self._tree = tree
-        self._sandbox = sandbox
+        self._seconds = self._progress.job.attempts[-1].agent_seconds
 
-    async def run(self, stopped: asyncio.Future[Verdict]) -> Verdict:
-        driver = driver_for(Assignment(self._plan, self._progress, self._sandbox))
-        process = await self._sandbox.spawn(driver.command())
+    async def run(self) -> Verdict:
+        stopped = self._control.stopped
+        await self._control.inbox.catch_up(self._progress.job.orders_accepted)
+        driver = driver_for(self._assignment)
+        process = await self._assignment.sandbox.spawn(driver.command())
         self._tree.agent_pid = process.pid
-        conversation = asyncio.ensure_future(driver.converse(process))
-        overrun = asyncio.ensure_future(self._watch_limits())
-        await first_of(conversation, process.exited, stopped, overrun)
-        cut_short = None
-        if not conversation.done() and not process.exited.done():
-            cut_short = (stopped if stopped.done() else overrun).result()
-        overrun.cancel()
+        conversation = asyncio.ensure_future(Conversation(driver, process, self._assignment).run())
+        watch = asyncio.ensure_future(self._watch_limits())
+        await first_of(conversation, process.exited, stopped)
+        cut_short = stopped.result() if stopped.done() and not conversation.done() else None
+        watch.cancel()
         if cut_short and cut_short.reason in _RUNAWAY:
             await asyncio.to_thread(self._tree.kill)  # a grace period would only let it grow
         await self._end_processes(driver, process, conversation)
         verdict = await conversation
+        self._progress.running_commands.clear()
+        self._progress.job.attempts = self._progress.attempts_with(agent_seconds=round(self._seconds, 1))
         return replace(cut_short, result=verdict.result) if cut_short else verdict
 
     async def _end_processes(
         self, driver: Driver, process: AgentProcess, conversation: asyncio.Future[Verdict]
     ) -> None:
         """Politely, then TERM, then KILL."""
-        if not conversation.done() and not process.exited.done() and driver.interrupt():
-            await first_of(conversation, process.exited, timeout=_INTERRUPT_GRACE)
+        if not conversation.done():
+            self._control.inbox.on_steer = None
+            is_asked = not process.exited.done() and driver.interrupt()
+            if self._control.stopped.done() or self._control.requests.is_waiting:
+                self._control.stop(_DIED_WAITING)
+                self._control.requests.withdraw()
+            if is_asked:
+                await first_of(conversation, process.exited, timeout=_INTERRUPT_GRACE)
         process.stdin.close()
         if conversation.done():
             await first_of(process.exited, timeout=_EXIT_GRACE)
@@ -62,19 +71,29 @@ class AgentPhase:
         process.stop_reading()
         await first_of(process.exited, timeout=_DRAIN_SECONDS)
 
-    async def _watch_limits(self) -> Verdict:
-        progress, stall_timeout = self._progress, self._plan.stall_timeout
-        timeout = progress.job.timeout
-        deadline = time.monotonic() + timeout
+    async def _watch_limits(self) -> None:
+        """The clock stands still while the job waits for a person."""
+        progress, job = self._progress, self._progress.job
+        allowed = job.timeout - sum(attempt.agent_seconds for attempt in job.attempts[:-1])
         pause = _LOOK_SECONDS if self._tree.adopts_orphans else _LOOK_SECONDS_WITHOUT_SUBREAPER
-        while (left := deadline - time.monotonic()) > 0:
-            await asyncio.sleep(min(left, pause))
-            if excess := self._excess(self._tree.look()):
-                return excess
-            if not progress.running_commands and time.monotonic() - progress.last_sign_of_life > stall_timeout:
-                silence = format_duration(stall_timeout)
-                return Verdict("timed_out", "stalled", f"The agent did nothing for {silence} (stall_timeout).")
-        return Verdict("timed_out", "timeout", f"The agent used up its {format_duration(timeout)} (--timeout).")
+        while self._seconds < allowed:
+            before = time.monotonic()
+            await asyncio.sleep(min(allowed - self._seconds, pause))
+            if self._control.requests.is_waiting:
+                progress.alive()
+            else:
+                self._seconds += time.monotonic() - before
+            if verdict := self._excess(self._tree.look()) or self._stall():
+                return self._control.stop(verdict)
+        return self._control.stop(
+            Verdict("timed_out", "timeout", f"The agent used up its {format_duration(job.timeout)} (--timeout).")
+        )
+
+    def _stall(self) -> Verdict | None:
+        limit = self._plan.stall_timeout
+        if self._progress.running_commands or time.monotonic() - self._progress.last_sign_of_life <= limit:
+            return None
+        return Verdict("timed_out", "stalled", f"The agent did nothing for {format_duration(limit)} (stall_timeout).")
 
     def _excess(self, processes: set[psutil.Process]) -> Verdict | None:
         limits = self._plan.limits

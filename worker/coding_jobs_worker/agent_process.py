@@ -18,6 +18,10 @@ _READ_BYTES = MAX_EVENT_CHARACTERS // 2
 Message = dict[str, Any]
 
 
+class AgentGone(Exception):
+    """The agent's output ended before it had said how things went."""
+
+
 class AgentProcess:
     stdin: asyncio.WriteTransport
     stdout: asyncio.StreamReader

@@ -50,7 +50,7 @@ def run_attempt(machine: Machine, job_id: str, journal: int) -> None:
 
     def runner_for(claim: Claim, recorder: Recorder) -> Runner:
         plan = Plan.model_validate_json(machine.vault.open(claim.sealed_plan))
-        return Runner(machine.home, store, claim.job, plan, recorder)
+        return Runner(machine.home, store, claim, plan, recorder)
 
     if claim := store.claim(job_id, attempt, os.urandom(16).hex()):
         recorder = recorder_for(claim)

@@ -3,7 +3,8 @@
 import time
 from collections.abc import Mapping
 
-from coding_jobs.models import EventKind, Job, Usage
+from coding_jobs.models import Attempt, EventKind, Job, Usage
+from coding_jobs.states import Status
 from coding_jobs.text import one_line, shorten
 from coding_jobs_worker.recorder import Recorder
 from coding_jobs_worker.redaction import Redactor
@@ -25,8 +26,8 @@ class Progress:
     def say(self, kind: EventKind, text: str, data: Mapping[str, object] = {}, **changes: object) -> None:
         """Record an event, and with it set fields of the job."""
         self.alive()
-        for name, value in changes.items():
-            setattr(self.job, name, value)
+        for name in changes.keys() & Job.model_fields.keys():
+            setattr(self.job, name, changes[name])
         self._recorder.emit(kind, shorten(self.redact(text), MAX_EVENT_CHARACTERS), data, changes)
 
     def alive(self) -> None:
@@ -52,11 +53,17 @@ class Progress:
         if not self.job.prompt_delivered:
             self.say("session", "", {"prompt_delivered": True}, prompt_delivered=True)
 
+    def set_status(self, status: Status, text: str, data: Mapping[str, object] = {}, **changes: object) -> None:
+        self.say("status", text, {"status": status, **data}, status=status, **changes)
+
+    def attempts_with(self, **changes: object) -> list[Attempt]:
+        *earlier, attempt = self.job.attempts
+        return [*earlier, attempt.model_copy(update=changes)]
+
     def usage(self, so_far: Usage) -> None:
         """The total of this attempt."""
-        *earlier, attempt = self.job.attempts
-        if so_far != attempt.usage:
-            self.say("usage", "", dict(so_far), attempts=[*earlier, attempt.model_copy(update={"usage": so_far})])
+        if so_far != self.job.attempts[-1].usage:
+            self.say("usage", "", dict(so_far), attempts=self.attempts_with(usage=so_far))
 
     def denied(self, what: str) -> None:
         what = one_line(self.redact(what), 400)

@@ -79,7 +79,7 @@ class Recorder:
         while len(self._pending) > 1 and sum(len(event) for _, event in self._pending) > _MOST_PENDING_CHARACTERS:
             self._pending.popleft()
         self._pending_changes |= changes
-        self.has_ended = self.has_ended or changes.get("status") in ENDINGS
+        self.has_ended = self.has_ended or changes.get("status") in ENDINGS or "suspension" in changes
         self._changed.notify_all()
 
     def _ship_forever(self) -> None:

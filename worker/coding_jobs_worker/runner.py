@@ -1,7 +1,6 @@
 """One attempt at a job, as a sequence of phases: prepare, agent, checkpoint."""
 
 import asyncio
-import signal
 import traceback
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -9,18 +8,20 @@ from dataclasses import replace
 from coding_jobs.errors import CodingJobsError
 from coding_jobs.git import GitError
 from coding_jobs.home import Home
-from coding_jobs.models import Job, now
-from coding_jobs.plan import JOB_VARIABLE, Plan
-from coding_jobs.store import Store
+from coding_jobs.models import Hold, now
+from coding_jobs.plan import CONTINUE, JOB_VARIABLE, Plan
+from coding_jobs.store import Claim, Store
 from coding_jobs.text import one_line, shorten
 from coding_jobs_worker.agent_phase import AgentPhase
-from coding_jobs_worker.control import DETACHED, listen
+from coding_jobs_worker.agents.driver import Assignment
+from coding_jobs_worker.control import Control
 from coding_jobs_worker.process_tree import ProcessTree
 from coding_jobs_worker.progress import Progress
 from coding_jobs_worker.recorder import Recorder
 from coding_jobs_worker.redaction import Redactor
 from coding_jobs_worker.sandbox.job_sandbox import JobSandbox, SandboxError, remove_scratch
 from coding_jobs_worker.sandbox.registries import Project, read_project
+from coding_jobs_worker.suspension import hold_for
 from coding_jobs_worker.verdict import CANCELLED, Verdict, failure
 from coding_jobs_worker.waiting import first_of
 from coding_jobs_worker.worktree import Worktree
@@ -28,49 +29,31 @@ from coding_jobs_worker.worktree import Worktree
 _MAX_RESULT_CHARACTERS = 1_000_000
 _MOST_LEFT_OUT = 50
 _RUNNER_DIED = Verdict("orphaned", "runner_died", "The job's runner was killed, or the machine restarted.")
-_RUNNER_STOPPED = Verdict("orphaned", "runner_stopped", "The job's runner was told to stop, as at a shutdown.")
 
 
 class Runner:
-    def __init__(self, home: Home, store: Store, job: Job, plan: Plan, recorder: Recorder) -> None:
+    def __init__(self, home: Home, store: Store, claim: Claim, plan: Plan, recorder: Recorder) -> None:
         self._home = home
         self._store = store
-        self._job = job
+        self._job, self._token = claim.job, claim.token
         self._plan = plan
-        self._progress = Progress(job, recorder, Redactor(plan.launch.secrets))
-        self._tree = ProcessTree(job.id)
+        self._progress = Progress(claim.job, recorder, Redactor(plan.launch.secrets))
+        self._tree = ProcessTree(claim.job.id)
 
     async def run(self) -> None:
-        stopped = self._listen_for_stop()
+        control = Control(self._store, self._token, self._plan, self._progress)
         project = asyncio.ensure_future(self._read_project())
         try:
-            verdict = await self._prepare(stopped) or await self._run_agent(project, stopped)
+            verdict = await self._prepare(control.stopped) or await self._run_agent(project, control)
         except Exception as error:
             verdict = self._failure_from(error, "sandbox_error" if isinstance(error, SandboxError) else "start_error")
+        control.requests.withdraw()
         self._finish(verdict)
 
     def recover(self) -> None:
         """End the job of a runner that died. Its keeper swept, unless that was killed too."""
         self._tree.kill(by_marker=True)
         self._finish(CANCELLED if self._job.cancel_requested else _RUNNER_DIED)
-
-    def _listen_for_stop(self) -> asyncio.Future[Verdict]:
-        loop = asyncio.get_running_loop()
-        stopped: asyncio.Future[Verdict] = loop.create_future()
-
-        def stop(verdict: Verdict) -> None:
-            if not stopped.done():
-                stopped.set_result(verdict)
-
-        def stop_from_thread(verdict: Verdict) -> None:
-            with suppress(RuntimeError):  # the loop has closed: the job is over
-                loop.call_soon_threadsafe(stop, verdict)
-
-        loop.add_signal_handler(signal.SIGTERM, stop, _RUNNER_STOPPED)
-        if self._job.permission_level == "full" and not self._store.is_attended(self._job.id):
-            stop(DETACHED)
-        listen(self._store, self._job, stop_from_thread)
-        return stopped
 
     def _worktree(self) -> Worktree:
         environment = {**self._plan.host_environment, JOB_VARIABLE: self._job.id}
@@ -97,10 +80,11 @@ class Runner:
         self._progress.say("note", f"worktree {worktree.path} on {worktree.root.branch}", roots=[worktree.root])
         return stopped.result() if stopped.done() else None
 
-    async def _run_agent(self, project: asyncio.Future[Project], stopped: asyncio.Future[Verdict]) -> Verdict:
+    async def _run_agent(self, project: asyncio.Future[Project], control: Control) -> Verdict:
         self._progress.phase("agent")
+        message = CONTINUE if self._job.prompt_delivered else self._plan.message
         with closing(JobSandbox(self._home, self._plan, self._progress, await project)) as sandbox:
-            return await AgentPhase(self._plan, self._progress, self._tree, sandbox).run(stopped)
+            return await AgentPhase(Assignment(self._plan, self._progress, sandbox, control, message), self._tree).run()
 
     def _finish(self, verdict: Verdict) -> None:
         self._tree.stop()
@@ -115,17 +99,35 @@ class Runner:
                     verdict = replace(verdict, status="failed", reason="checkpoint_error", error=problem)
             self._tree.stop()  # a filter of the repository's may have left a helper running
         remove_scratch(self._home.scratch / self._job.id)
-        redact = self._progress.redact
-        error_text = verdict.error and shorten(redact(verdict.error), 4000)
-        self._progress.say(
-            "status",
-            f"{verdict.status}: {error_text}" if error_text else verdict.status,
-            {"status": verdict.status},
-            status=verdict.status,
+        hold = hold_for(verdict, self._job, self._plan)
+        if hold or verdict.status == "waiting":
+            self._suspend(verdict, hold)
+        else:
+            self._end(verdict)
+
+    def _suspend(self, verdict: Verdict, hold: Hold | None) -> None:
+        why = f"queued again, to go on in the same session: {verdict.error}"
+        self._progress.set_status(
+            "queued" if hold else "waiting",
+            why if hold else "waiting: the agent is stopped and its slot is free until the request has an answer",
             reason=verdict.reason,
-            error=error_text,
+            phase=None,
+            attempts=self._progress.attempts_with(suspended_for=verdict.reason),
+            suspension={"hold": hold},
+        )
+
+    def _end(self, verdict: Verdict) -> None:
+        redact = self._progress.redact
+        error = verdict.error and shorten(redact(verdict.error), 4000)
+        self._progress.set_status(
+            verdict.status,
+            f"{verdict.status}: {error}" if error else verdict.status,
+            reason=verdict.reason,
+            error=error,
             result=verdict.result and shorten(redact(verdict.result), _MAX_RESULT_CHARACTERS),
+            output=verdict.output,
             exit_code=verdict.exit_code,
+            attempts=self._job.attempts,
             phase=None,
             finished_at=now(),
         )

@@ -7,6 +7,7 @@ getting it back means that both are gone, whichever worker started them and howe
 import fcntl
 import logging
 import time
+from collections import Counter
 
 from coding_jobs.errors import NotFound
 from coding_jobs.home import Home
@@ -33,12 +34,12 @@ class Watcher:
         """Returns once this worker has nothing more to do for the job."""
         self._watched.append(job_id)
         try:
-            launches = 0
+            launches: Counter[int] = Counter()  # by the number of attempts that the job had then
             while True:
                 try:
-                    if not self._store.holds(self._worker, job_id):
+                    if not self._store.is_placed_on(self._worker, job_id):
                         return self._store.get(job_id)
-                    launches += self._hand_to_runner(job_id, launches)
+                    self._hand_to_runner(job_id, launches)
                 except OUTAGES as error:
                     _log.warning("Cannot follow %s just now: %r", job_id, error)
                     time.sleep(0.5)
@@ -47,15 +48,16 @@ class Watcher:
         finally:
             self._watched.remove(job_id)
 
-    def _hand_to_runner(self, job_id: str, launches: int) -> bool:
-        """Whether a runner was needed. One that finds the job already running recovers it from its dead holder."""
+    def _hand_to_runner(self, job_id: str, launches: Counter[int]) -> None:
+        """A runner that finds the job already running recovers it from its dead holder."""
         with self._home.job_log(job_id).open("ab") as journal:
             fcntl.flock(journal, fcntl.LOCK_EX)
-            if not self._store.holds(self._worker, job_id):
-                return False
-            if launches >= _LAUNCH_TRIES:
+            if not self._store.is_placed_on(self._worker, job_id):
+                return
+            attempts = len(self._store.get(job_id).attempts) if launches else -1
+            launches[attempts] += 1
+            if launches[attempts] > _LAUNCH_TRIES:
                 error = "The worker could not start a runner; `coding-jobs status` names its log."
                 self._store.fail_queued(job_id, "internal_error", error)
-                time.sleep(min(launches, 30))
+                time.sleep(min(launches[attempts], 30))
             self._zygote.launch(job_id, journal.fileno())
-            return True

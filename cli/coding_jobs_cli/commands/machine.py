@@ -14,14 +14,14 @@ from coding_jobs.processes import ProcessId
 from coding_jobs.states import UNFINISHED
 from coding_jobs_cli.arguments import AsJson
 from coding_jobs_cli.output import say, say_json, tell
-from coding_jobs_cli.render import job_table, table
+from coding_jobs_cli.render import job_table, table, usage
 from coding_jobs_cli.stack import SERVICES, LocalStack, connect, connect_if_running, local_stack
 
 _HEALTH_PATIENCE = 30
 
 
 def _report(stack: LocalStack) -> Json:
-    reported: Json = {"jobs": None, "workers": [], "config_problem": None}
+    reported: Json = {"jobs": None, "workers": [], "today": None, "holds": [], "config_problem": None}
     with suppress(Unreachable):
         reported = connect_if_running().status()
     known = stack.record()["processes"]
@@ -57,6 +57,10 @@ def _show(report: Json, as_json: bool) -> None:
         say("jobs    " + (", ".join(f"{count} {state}" for state, count in report["jobs"].items() if count) or "none"))
     for worker in report["workers"]:
         say(f"slots   {worker['busy']} of {worker['slots']} busy")
+    if today := report["today"] and usage(report["today"]):
+        say(f"today   {today}" + (" from the agents that report a cost" if report["today"]["cost_usd"] else ""))
+    for hold in report["holds"]:
+        say(f"held    {hold}")
     say(f"config  {report['config']}")
     if report["config_problem"]:
         tell(f"warning: {report['config_problem']}")

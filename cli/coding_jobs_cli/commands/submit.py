@@ -1,7 +1,9 @@
 """start, run and resume."""
 
+import json
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +12,7 @@ import typer
 from coding_jobs.api import Api, Json, find_checkout
 from coding_jobs.checkout import Checkout
 from coding_jobs.errors import BadInput
+from coding_jobs.text import read_user_file
 from coding_jobs_cli.arguments import AsJson, JobId
 from coding_jobs_cli.output import hint, say, say_json, tell
 from coding_jobs_cli.prompts import read_prompt
@@ -33,17 +36,35 @@ Sandbox = Annotated[str | None, _option("auto|strict", "How tightly the job is c
 Model = Annotated[str | None, _option("NAME", "The model. Default: the agent's own choice.")]
 Effort = Annotated[str | None, _option("LEVEL", "The model's reasoning effort, such as low or high.")]
 Timeout = Annotated[str | None, _option("D", "The agent's time, such as 90s, 15m or 2h.")]
+Role = Annotated[str | None, _option("NAME", "A role, as `coding-jobs roles` lists them.")]
+Ask = Annotated[
+    bool, typer.Option("--ask", help="Wait for approval instead of being denied.", rich_help_panel="Job options")
+]
+MaxCost = Annotated[str | None, _option("USD", "Stop the job when it has cost this much.")]
+MaxTokens = Annotated[str | None, _option("N", "Stop the job when it has used this many tokens.")]
+OutputSchema = Annotated[str | None, _option("FILE", "A JSON Schema that the answer must match.")]
 Priority = Annotated[str | None, _option("high|normal|low", "The job's place in the queue.")]
 Env = Annotated[list[str] | None, _option("NAME", "Pass this variable to the agent. Can be repeated.")]
 Name = Annotated[str | None, _option("TEXT", "What lists call the job. Default: the prompt's start.")]
 Key = Annotated[str | None, _option("TEXT", "The same key never starts a second job.")]
 
 
+def _read_json(path: Path) -> object:
+    if (text := read_user_file(path)) is None:
+        raise BadInput(f"There is no file {path}; check the path given to --output-schema.")
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise BadInput(f"{path} is not valid JSON ({error}); fix it.") from None
+
+
 def _job_options(context: typer.Context) -> Json:
     """The command's parameters have the names of the API's fields."""
-    options = {name: value for name, value in context.params.items() if value not in (None, (), [])}
+    options = {name: value for name, value in context.params.items() if value not in (None, False, (), [])}
     file = options.pop("file", None)
     options["prompt"] = read_prompt(options.get("prompt"), file and Path(file))
+    if "output_schema" in options:
+        options["output_schema"] = _read_json(Path(options["output_schema"]))
     return {name: value for name, value in options.items() if name not in ("as_json", "job_id")}
 
 
@@ -78,11 +99,16 @@ def start_or_run(
     repo: Repo = None,
     base: Base = None,
     session_id: SessionId = None,
+    role: Role = None,
     permission_level: Level = None,
     sandbox: Sandbox = None,
     model: Model = None,
     effort: Effort = None,
     timeout: Timeout = None,
+    ask: Ask = False,
+    max_cost: MaxCost = None,
+    max_tokens: MaxTokens = None,
+    output_schema: OutputSchema = None,
     priority: Priority = None,
     env: Env = None,
     name: Name = None,
@@ -98,6 +124,7 @@ def start_or_run(
 
 
 def _attend(context: typer.Context, as_json: bool) -> int:
+    from coding_jobs_cli.asking import ask_on_terminal
     from coding_jobs_cli.live import show_events
     from coding_jobs_cli.render import outcome
 
@@ -111,7 +138,8 @@ def _attend(context: typer.Context, as_json: bool) -> int:
     try:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _INTERRUPTS)
         _warn(job, checkout)
-        show_events(api.events(job["id"], follow=True, attend=True), sys.stderr, f"{job['id']} · Ctrl-C cancels")
+        events = api.events(job["id"], follow=True, attend=True)
+        show_events(events, sys.stderr, f"{job['id']} · Ctrl-C cancels", partial(ask_on_terminal, api, job["id"]))
     except KeyboardInterrupt:
         interrupted = True
         api.cancel(job["id"])
@@ -136,6 +164,10 @@ def resume(
     model: Model = None,
     effort: Effort = None,
     timeout: Timeout = None,
+    ask: Ask = False,
+    max_cost: MaxCost = None,
+    max_tokens: MaxTokens = None,
+    output_schema: OutputSchema = None,
     priority: Priority = None,
     env: Env = None,
     name: Name = None,

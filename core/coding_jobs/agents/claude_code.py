@@ -62,7 +62,10 @@ class ClaudeCode:
     name = "claude-code"
     program = "claude"
     install = "npm install -g @anthropic-ai/claude-code"
+    login = "claude auth login"
     tested_version = "2.1.358"
+    reports_cost = True
+    limits_tools = True
     sandbox_programs: tuple[str, ...] = ("socat",)
 
     def complete(self, launch: Launch, surroundings: Surroundings) -> None:
@@ -93,7 +96,7 @@ class ClaudeCode:
         elif key := _first_key(visible):
             kind = "variable"
         else:
-            raise Refused("Claude Code is not logged in; run `claude auth login`, or export ANTHROPIC_API_KEY.")
+            raise Refused(f"Claude Code is not logged in; run `{self.login}`, or export ANTHROPIC_API_KEY.")
 
         launch.credential = kind
         launch.environment = {name: value for name, value in environment.items() if name not in _KEY_VARIABLES} | key

@@ -17,7 +17,10 @@ class Cli(Protocol):
     name: str
     program: str
     install: str
+    login: str
     tested_version: str
+    reports_cost: bool
+    limits_tools: bool  # it can be given a role's exact list of tools
     sandbox_programs: tuple[str, ...]  # what its own sandbox needs on Linux, beside bubblewrap
 
     def complete(self, launch: Launch, surroundings: Surroundings) -> None:

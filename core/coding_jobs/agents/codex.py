@@ -32,7 +32,10 @@ class Codex:
     name = "codex"
     program = "codex"
     install = "npm install -g @openai/codex"
+    login = "codex login"
     tested_version = "0.177.4"
+    reports_cost = False
+    limits_tools = False
     sandbox_programs: tuple[str, ...] = ()
 
     def complete(self, launch: Launch, surroundings: Surroundings) -> None:
@@ -80,7 +83,7 @@ class Codex:
         elif key := chosen or next(filter(None, map(surroundings.environment.get, _KEY_VARIABLES)), None):
             launch.credential, launch.login_key = "variable", key
         else:
-            raise Refused("Codex is not logged in; run `codex login`, or export OPENAI_API_KEY.")
+            raise Refused(f"Codex is not logged in; run `{self.login}`, or export OPENAI_API_KEY.")
         launch.secrets += filter(None, [launch.login_key])
 
     def find_transcript(self, config_dir: Path, session_id: str) -> Path | None:

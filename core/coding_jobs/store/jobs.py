@@ -10,6 +10,7 @@ from coding_jobs.models import Attempt, Job, now
 from coding_jobs.spec import Priority
 from coding_jobs.states import Status
 from coding_jobs.store.connection import Connection, decode_events, encode, encode_fields
+from coding_jobs.store.holds import todays_usage_key
 from coding_jobs.text import one_line
 
 JOB_ID = re.compile(r"cj_[0-9a-f]{12}")
@@ -24,7 +25,9 @@ class Claim(NamedTuple):
 
 
 def _job(fields: Mapping[str, str]) -> Job:
-    return Job.model_validate_json("{" + ",".join(f'"{name}":{value}' for name, value in fields.items()) + "}")
+    return Job.model_validate_json(
+        "{" + ",".join(f'"{name}":{value}' for name, value in fields.items() if name[0] != "_") + "}"
+    )
 
 
 def _once_key(key: str | None, request_id: str | None) -> str:
@@ -67,7 +70,7 @@ class JobStore(Connection):
     def record(self, job_id: str, token: str, events: Sequence[tuple[int, str]], changes: Mapping[str, object]) -> bool:
         """False means that this attempt has lost the job."""
         pairs: list[str | float] = [part for event in events for part in event]
-        return bool(self._run("record", job_id, token, encode_fields(changes), *pairs))
+        return bool(self._run("record", job_id, token, encode_fields(changes), todays_usage_key(), now(), *pairs))
 
     def cancel(self, job_id: str) -> None:
         self._end_queued(job_id, "cancelled", "cancelled", None)
@@ -138,14 +141,3 @@ class JobStore(Connection):
     def inheritance(self, job_id: str) -> str:
         """What the job's follow-ups take over from it, sealed."""
         return str(json.loads(self.redis.hget(f"cj:job:{job_id}", "_inheritance")))
-
-    def read_control(self, job_id: str, after: str, seconds: float) -> list[tuple[str, dict[str, Any]]]:
-        """Block until the job's runner is told something."""
-        streams = self.redis.xread({f"cj:control:{job_id}": after}, block=int(seconds * 1000))
-        return [(entry_id, json.loads(fields["e"])) for _, entries in streams for entry_id, fields in entries]
-
-    def mark_attended(self, job_id: str, seconds: float) -> None:
-        self.redis.set(f"cj:attended:{job_id}", 1, px=int(seconds * 1000))
-
-    def is_attended(self, job_id: str) -> bool:
-        return bool(self.redis.exists(f"cj:attended:{job_id}"))

@@ -47,11 +47,20 @@ class WorkerStore(Connection):
     def held_by(self, worker: str) -> set[str]:
         return set(self.redis.smembers(f"cj:slots:{worker}"))
 
-    def holds(self, worker: str, job_id: str) -> bool:
+    def is_placed_on(self, worker: str, job_id: str) -> bool:
         return bool(self.redis.sismember(f"cj:slots:{worker}", job_id))
 
     def jobs_ahead(self, job_id: str) -> int | None:
-        """None once the job has a slot."""
-        route = json.loads(self.redis.hget(f"cj:job:{job_id}", "_route"))
-        ahead: int | None = self.redis.zrank(f"cj:ready:{route}", job_id)
-        return ahead
+        """Of all that are ready, whatever their agent. None once the job has a slot."""
+        slot, rank = self.redis.hmget(f"cj:job:{job_id}", "_slot", "_rank")
+        if slot:
+            return None
+        return sum(self.redis.zcount(f"cj:ready:{route}", 0, f"({rank}") for route in self.redis.smembers("cj:routes"))
+
+    def slot_is_wanted(self, worker: str) -> bool:
+        """Whether a job could start if this worker had a slot to spare."""
+        if self.redis.scard(f"cj:slots:{worker}") < int(self.redis.hget(f"cj:worker:{worker}", "slots") or 0):
+            return False
+        held = set(self.redis.hkeys("cj:holds"))
+        routes = [route for route in self.redis.smembers("cj:routes") if route.rpartition(" ")[2] not in held]
+        return any(self.redis.exists(f"cj:ready:{route}") for route in routes)

@@ -4,15 +4,19 @@ import json
 import uuid
 from typing import Any
 
-from coding_jobs.testing.steps import INPUT_TOKENS, OUTPUT_TOKENS, Call, Reply, Run, Say, Write
+from coding_jobs.testing.steps import INPUT_TOKENS, OUTPUT_TOKENS, Ask, Call, Reply, Run, Say, Write
 
 
-def _call(step: Run | Write | Call) -> Call:
+def _call(step: Run | Write | Ask | Call) -> Call:
     match step:
         case Run():
             return Call("Bash", {"command": step.command})
         case Write():
             return Call("Write", {"file_path": step.path, "content": step.content})
+        case Ask():
+            options = [{"label": option, "description": option} for option in step.options]
+            question = {"question": step.question, "header": "Question", "options": options, "multiSelect": False}
+            return Call("AskUserQuestion", {"questions": [question]})
     return step
 
 

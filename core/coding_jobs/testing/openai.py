@@ -4,7 +4,7 @@ import json
 import uuid
 from typing import Any
 
-from coding_jobs.testing.steps import INPUT_TOKENS, OUTPUT_TOKENS, Call, Reply, Run, Say, Write
+from coding_jobs.testing.steps import INPUT_TOKENS, OUTPUT_TOKENS, Ask, Call, Reply, Run, Say, Write
 
 _LONGEST_WAIT_MS = 30_000  # after this Codex hands the turn back to the model, and the command runs on
 
@@ -19,6 +19,10 @@ def _item(step: Reply) -> dict[str, Any]:
             lines = "".join(f"+{line}\n" for line in step.content.splitlines())
             patch = f"*** Begin Patch\n*** Add File: {step.path}\n{lines}*** End Patch"
             return {"type": "custom_tool_call", "call_id": f"call_{unique}", "name": "apply_patch", "input": patch}
+        case Ask():
+            return _item(
+                Call("request_user_input_async", {"questions": [{"title": step.question, "options": step.options}]})
+            )
         case Run():
             return _item(Call("exec_command", {"cmd": step.command, "yield_time_ms": _LONGEST_WAIT_MS}))
     call = {

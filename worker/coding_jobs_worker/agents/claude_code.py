@@ -1,22 +1,41 @@
 """Claude Code, driven by stream-json."""
 
+import asyncio
+import difflib
+import json
 import uuid
+from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Any
 
-from coding_jobs.models import Usage
-from coding_jobs.text import one_line
-from coding_jobs_worker.agent_process import AgentProcess, Message
+from coding_jobs.text import one_line, shorten
+from coding_jobs_worker.agent_process import AgentGone, AgentProcess, Message
 from coding_jobs_worker.agents.claude_code_setup import ClaudeCodeSetup
-from coding_jobs_worker.agents.driver import Assignment, Stderr
+from coding_jobs_worker.agents.claude_code_usage import ClaudeCodeUsage
+from coding_jobs_worker.agents.driver import Assignment
+from coding_jobs_worker.inbox import Prompt
 from coding_jobs_worker.sandbox import Command
-from coding_jobs_worker.verdict import Verdict, failure
+from coding_jobs_worker.verdict import API_FAULT, LOGIN_FAILED, USAGE_LIMIT, Verdict, failure
 
-_REASONS = {"authentication_failed": "login_failed", "rate_limit": "usage_limit", "billing_error": "billing"}
+_REASONS = {
+    "authentication_failed": LOGIN_FAILED,
+    "rate_limit": USAGE_LIMIT,
+    "server_error": API_FAULT,
+    "billing_error": "billing",
+}
 _SUBJECTS = ("command", "file_path", "notebook_path", "pattern", "url", "query", "description", "host")
-_QUIET_TOOLS = ("Read", "Edit", "Write", "Grep", "Glob", "NotebookEdit", "TodoWrite")
-_INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-_INPUT_TOKENS_IN_RESULT = ("inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens")
-_DENIAL = "This job may not do that, and nobody is there to approve it. Go on without it, and say so in your answer."
+_QUIET_TOOLS = (
+    "Read",
+    "Edit",
+    "Write",
+    "Grep",
+    "Glob",
+    "NotebookEdit",
+    "TodoWrite",
+    "AskUserQuestion",
+    "StructuredOutput",
+)
+_SUBAGENT_TOOLS = ("Agent", "Task")
 
 
 def _text_of(content: object) -> str:
@@ -25,44 +44,75 @@ def _text_of(content: object) -> str:
     return str(content or "")
 
 
+def _detail(tool: str, arguments: dict[str, Any]) -> str:
+    """What a person must see, beyond the title, to approve this call."""
+    if tool in ("Write", "Edit"):
+        before, after = arguments.get("old_string", ""), arguments.get("new_string", arguments.get("content", ""))
+        lines = list(difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm=""))[2:]
+        return "\n".join([*lines, *(["(every occurrence)"] if arguments.get("replace_all") else [])])
+    return "" if tool == "Bash" else json.dumps(arguments, indent=2, ensure_ascii=False)
+
+
 class ClaudeCodeDriver:
+    takes_messages = True
     _process: AgentProcess
+    _messages: AsyncIterator[Message]
 
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
         self._progress = assignment.progress
         self._setup = ClaudeCodeSetup(assignment)
+        self._usage = ClaudeCodeUsage()
         self._session_id = ""
+        self._unfinished: dict[str, Prompt] = {}  # what we sent and no result has covered yet, by uuid
+        self._unheard: list[Prompt] = []
         self._tools: dict[str, str] = {}
-        self._denied: set[str] = set()
-        self._settled = Usage()
-        self._unsettled: dict[str, Usage] = {}  # by message: what no result has accounted for yet
-        self._streaming = ""
+        self._subagents: dict[str | None, str] = {}
+        self._asked: set[str] = set()
+        self._open_requests: dict[str, asyncio.Task[Any]] = {}
         self._api_error: str | None = None
-        self._last_text: str | None = None
+        self._resets_at: float | None = None
 
     def command(self) -> Command:
         own, foreign = self._assignment.job.session_id, self._assignment.plan.fork_of
         if own and self._setup.import_session(own):
             self._session_id = own
-            return self._setup.command([f"--resume={own}"])
+            return self._setup.command([f"--resume={own}", *self._limits()])
         self._assignment.lose_session()
         self._session_id = str(uuid.uuid4())
         fork = [f"--resume={foreign}", "--fork-session"] if foreign and self._setup.import_session(foreign) else []
-        return self._setup.command([*fork, f"--session-id={self._session_id}"])
+        return self._setup.command([*fork, f"--session-id={self._session_id}", *self._limits()])
 
-    async def converse(self, process: AgentProcess) -> Verdict:
-        self._process = process
-        stderr = Stderr(process, self._progress)
+    def _limits(self) -> list[str]:
+        job, schema = self._assignment.job, self._assignment.plan.output_schema
+        arguments = [f"--json-schema={json.dumps(schema)}"] if schema else []
+        if job.max_cost:  # we learn the cost only at a turn's end, but the CLI knows it after each reply
+            arguments.append(f"--max-budget-usd={max(job.max_cost - (job.usage.cost_usd or 0), 1e-6):.6f}")
+        return arguments
+
+    async def open(self, process: AgentProcess) -> None:
+        self._process, self._messages = process, process.messages()
         self._progress.session(self._session_id)
-        # Without client_composed, the CLI would act on a leading /word and inline the file that an @path names.
-        content = {"role": "user", "content": self._assignment.message}
-        process.send({"type": "user", "uuid": str(uuid.uuid4()), "client_composed": True, "message": content})
-        async for message in process.messages():
+
+    async def turn(self, prompt: Prompt) -> Verdict:
+        """A steer that comes during the final answer gets a result of its own, so results cannot be counted."""
+        self._unheard.append(prompt)
+        self.steer(Prompt(prompt.text))
+        verdict = None
+        async for message in self._messages:
             if message.get("type") == "result":
-                return self._on_result(message)
-            self._on_message(message)
-        return await stderr.early_exit("Claude Code", self._last_text)
+                verdict = self._on_result(message)
+            else:
+                self._on_message(message)
+            if verdict and (verdict.status != "succeeded" or not self._unfinished):
+                return verdict
+        raise AgentGone
+
+    def steer(self, prompt: Prompt) -> None:
+        self._unfinished[message_id := str(uuid.uuid4())] = prompt
+        content = {"role": "user", "content": prompt.text}
+        # Without client_composed, the CLI would act on a leading /word and inline the file that an @path names.
+        self._process.send({"type": "user", "uuid": message_id, "client_composed": True, "message": content})
 
     def interrupt(self) -> bool:
         request = {"subtype": "interrupt", "cancel_queued": True}
@@ -70,98 +120,114 @@ class ClaudeCodeDriver:
         return True
 
     def _on_message(self, message: Message) -> None:
+        subagent = self._subagents.get(message.get("parent_tool_use_id"))
         match message:
             case {"type": "stream_event", "event": event}:
                 self._on_stream_event(event)
-            case {"type": "assistant"}:
-                self._on_assistant(message)
+            case {"type": "assistant", "error": str(error)}:
+                self._api_error = error
+            case {"type": "assistant", "message": reply}:
+                self._on_reply(reply, subagent)
             case {"type": "user", "message": {"content": list(blocks)}}:
                 for block in blocks:
                     if block.get("type") == "tool_result":
-                        self._on_tool_result(block)
+                        self._on_tool_result(block, subagent)
+            case {"type": "command_lifecycle", "state": "started", "command_uuid": sent} if sent in self._unfinished:
+                self._unfinished[sent].delivered()
             case {"type": "control_request", "request_id": request_id, "request": request}:
-                self._on_request(request_id, request)
+                self._open_requests[request_id] = self._assignment.in_background(self._respond(request_id, request))
+            case {"type": "control_cancel_request", "request_id": request_id} if request_id in self._open_requests:
+                self._open_requests.pop(request_id).cancel()
+            case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": resets_at}}:
+                self._resets_at = resets_at
             case {"type": "system", "subtype": "api_retry"}:
                 cause = message.get("error_status") or message.get("error")
                 self._progress.say("note", f"the model's API failed ({cause}); retry {message.get('attempt')}")
 
     def _on_stream_event(self, event: Message) -> None:
         self._progress.alive()
-        if event.get("type") == "message_start":
-            self._progress.prompt_delivered()
-            self._streaming = event["message"]["id"]
-            self._count(event["message"])
-        elif event.get("type") == "message_delta" and self._streaming in self._unsettled:
-            self._unsettled[self._streaming].output_tokens = event.get("usage", {}).get("output_tokens", 0)
-            self._report_usage()
+        self._usage.count_stream_event(event)
+        while self._unheard:  # only a reply shows that the transcript has the prompt, should the CLI be killed
+            self._unheard.pop().delivered()
+        if event.get("type") == "message_delta":
+            self._assignment.report_usage(self._usage.total)
 
-    def _count(self, reply: Message) -> None:
-        """A turn that is killed has no result, so each reply is counted as it comes."""
-        if reply.get("id") not in self._unsettled and (used := reply.get("usage")):
-            tokens = sum(used.get(name) or 0 for name in _INPUT_TOKENS)
-            self._unsettled[reply["id"]] = Usage(input_tokens=tokens, output_tokens=used.get("output_tokens") or 0)
-
-    def _report_usage(self) -> None:
-        self._progress.usage(sum(self._unsettled.values(), self._settled))
-
-    def _on_assistant(self, message: Message) -> None:
-        if message.get("error"):
-            self._api_error = message["error"]
-            return
-        self._count(message["message"])
-        for block in message["message"]["content"]:
+    def _on_reply(self, reply: Message, subagent: str | None) -> None:
+        self._usage.count_reply(reply)
+        if subagent:  # its replies are not streamed
+            self._assignment.report_usage(self._usage.total)
+        for block in reply["content"]:
             if block["type"] == "text" and block["text"].strip():
-                self._last_text = block["text"]
-                self._progress.say("message", block["text"])
+                self._assignment.say("message", block["text"], subagent)
             elif block["type"] == "tool_use":
-                self._tools[block["id"]] = block["name"]
-                if block["name"] == "Bash" or block["name"].startswith("mcp__"):
+                tool, arguments = block["name"], block["input"]
+                self._tools[block["id"]] = tool
+                if tool == "Bash" or tool.startswith("mcp__"):
                     self._progress.running_commands.add(block["id"])
-                self._progress.say("tool", self._describe(block["name"], block["input"]), {"tool": block["name"]})
+                if tool in _SUBAGENT_TOOLS:
+                    self._subagents[block["id"]] = str(arguments.get("description") or "subagent")
+                self._assignment.say("tool", self._describe(tool, arguments), subagent, tool=tool)
 
     def _describe(self, tool: str, arguments: dict[str, Any]) -> str:
         subject = next((arguments[name] for name in _SUBJECTS if name in arguments), "")
         return f"$ {subject}" if tool == "Bash" else f"{tool} {self._assignment.relative(subject)}".rstrip()
 
-    def _on_tool_result(self, block: Message) -> None:
-        tool = self._tools.pop(block["tool_use_id"], "")
-        self._progress.running_commands.discard(block["tool_use_id"])
+    def _on_tool_result(self, block: Message, subagent: str | None) -> None:
+        call, text, failed = block["tool_use_id"], _text_of(block.get("content")), bool(block.get("is_error"))
+        tool = self._tools.pop(call, "")
+        self._progress.running_commands.discard(call)
         self._progress.alive()
-        text = _text_of(block.get("content"))
-        if block.get("is_error") and "No such tool available" in text[:100]:
-            self._progress.denied(f"the tool {tool}, which {self._assignment.job.permission_level} jobs do not have")
-        elif block["tool_use_id"] not in self._denied and (block.get("is_error") or tool not in _QUIET_TOOLS):
-            self._assignment.tool_output(text, {"tool": tool, "failed": bool(block.get("is_error"))})
+        if failed and "No such tool available" in text[:100]:
+            self._progress.denied(f"the tool {tool}, which this job's permission level or role does not have")
+        elif call in self._subagents:
+            summary = shorten(text.partition("\nagentId: ")[0].strip(), 2000)
+            self._assignment.say("message", f"finished: {summary}", self._subagents.pop(call))
+        elif failed or tool not in _QUIET_TOOLS:
+            self._assignment.tool_output(text, subagent, tool=tool, failed=failed)
 
-    def _on_request(self, request_id: str, request: Message) -> None:
+    async def _respond(self, request_id: str, request: Message) -> None:
         response: Message = {"subtype": "error", "request_id": request_id, "error": "not supported"}
         if request.get("subtype") == "can_use_tool":
-            decision = {"behavior": "allow", "updatedInput": request["input"]}
-            if self._assignment.job.permission_level != "full":
-                decision = {"behavior": "deny", "message": _DENIAL}
-                self._note_denial(request.get("tool_use_id", ""), request["tool_name"], request["input"])
+            self._asked.add(request.get("tool_use_id", ""))
+            decision = await self._decide(request["tool_name"], request["input"])
             response = {"subtype": "success", "request_id": request_id, "response": decision}
+        del self._open_requests[request_id]
         self._process.send({"type": "control_response", "response": response})
 
-    def _note_denial(self, tool_use_id: str, tool: str, arguments: dict[str, Any]) -> None:
-        if tool_use_id not in self._denied:
-            self._denied.add(tool_use_id)
-            self._progress.denied(self._describe(tool, arguments))
+    async def _decide(self, tool: str, arguments: dict[str, Any]) -> Message:
+        requests = self._assignment.control.requests
+        if tool != "AskUserQuestion":
+            answer = await requests.approve(self._describe(tool, arguments), _detail(tool, arguments))
+            if answer.granted:
+                return {"behavior": "allow", "updatedInput": arguments}
+            return {"behavior": "deny", "message": answer.text}
+        answers = {}
+        for question in arguments["questions"]:
+            answer = await requests.ask(question["question"], [option["label"] for option in question["options"]])
+            if not answer.granted:
+                return {"behavior": "deny", "message": answer.text}
+            answers[question["question"]] = answer.text
+        return {"behavior": "allow", "updatedInput": {**arguments, "answers": answers}}
 
     def _on_result(self, result: Message) -> Verdict:
         """Neither the exit code nor the subtype tells the truth: an API failure is a "success" with is_error."""
-        for model in (result.get("model_usage_since_last_result") or {}).values():
-            tokens = sum(model.get(name, 0) for name in _INPUT_TOKENS_IN_RESULT)
-            self._settled += Usage(
-                input_tokens=tokens, output_tokens=model["outputTokens"], cost_usd=model.get("costUSD")
-            )
-            self._unsettled.clear()
-        self._report_usage()
+        assignment = self._assignment
+        self._usage.settle(result)
+        assignment.report_usage(self._usage.total)
         for denial in result.get("permission_denials", []):
-            self._note_denial(denial["tool_use_id"], denial["tool_name"], denial["tool_input"])
+            if denial["tool_use_id"] not in self._asked:
+                self._progress.denied(self._describe(denial["tool_name"], denial["tool_input"]))
         ending = result.get("terminal_reason")
         if not result.get("is_error") and ending == "completed":
-            return Verdict("succeeded", result=result.get("result") or self._last_text)
-        reason = _REASONS.get(self._api_error or "", "api_error" if ending == "api_error" else "agent_error")
+            for sent in result.get("user_message_uuids") or list(self._unfinished)[:1]:
+                if prompt := self._unfinished.pop(sent, None):
+                    prompt.delivered()
+            if "structured_output" in result:
+                return Verdict("succeeded", result=json.dumps(result["structured_output"]))
+            return Verdict("succeeded", result=result.get("result") or assignment.last_message)
+        if result.get("subtype") == "error_max_budget_usd":
+            return assignment.over_budget(f"${assignment.job.max_cost:g} (--max-cost)")
+        reason = _REASONS.get(self._api_error or "", "api_error") if ending == "api_error" else "agent_error"
         said = result.get("result") or "; ".join(result.get("errors", [])) or str(ending)
-        return failure(reason, f"Claude Code failed: {one_line(said, 1000)}", self._last_text)
+        verdict = failure(reason, f"Claude Code failed: {one_line(said, 1000)}", assignment.last_message)
+        return replace(verdict, resets_at=self._resets_at if reason == USAGE_LIMIT else None)

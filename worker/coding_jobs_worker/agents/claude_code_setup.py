@@ -65,6 +65,7 @@ class ClaudeCodeSetup:
             allowed.append("Bash")
         tools = [*_READ_TOOLS, *(_EDIT_TOOLS if self._files.may_write else ())]
         tools += _WEB_TOOLS if job.permission_level == "full" else ()
+        tools = [*filter(self._assignment.allows, tools), "AskUserQuestion"]
         argv = [
             *self._launch.argv,
             *("-p", "--verbose", "--input-format=stream-json", "--output-format=stream-json"),

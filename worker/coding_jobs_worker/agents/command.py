@@ -5,6 +5,7 @@ import asyncio
 from coding_jobs.text import one_line
 from coding_jobs_worker.agent_process import AgentProcess, read_text
 from coding_jobs_worker.agents.driver import Assignment
+from coding_jobs_worker.inbox import Prompt
 from coding_jobs_worker.sandbox import Command
 from coding_jobs_worker.verdict import Verdict, failure
 
@@ -12,6 +13,9 @@ _RESULT_CHARACTERS = 64_000
 
 
 class CommandDriver:
+    takes_messages = False
+    _process: AgentProcess
+
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
         self._progress = assignment.progress
@@ -20,10 +24,14 @@ class CommandDriver:
         launch = self._assignment.launch
         return Command(launch.argv, launch.environment)
 
-    async def converse(self, process: AgentProcess) -> Verdict:
-        process.stdin.write(self._assignment.message.encode())
+    async def open(self, process: AgentProcess) -> None:
+        self._process = process
+
+    async def turn(self, prompt: Prompt) -> Verdict:
+        process, role = self._process, self._assignment.plan.role
+        process.stdin.write((f"{role.prompt}\n\n{prompt.text}" if role else prompt.text).encode())
         process.stdin.write_eof()
-        self._progress.prompt_delivered()
+        prompt.delivered()
         self._progress.running_commands.add("agent")  # silence is no stall in a program that may be a long build
         output, complaints = await asyncio.gather(
             self._relay(process.stdout, "stdout"), self._relay(process.stderr, "stderr")
@@ -35,6 +43,9 @@ class CommandDriver:
         how = f"exited with code {code}" if code > 0 else f"was killed by signal {-code}"
         last_words = one_line(complaints.rstrip().rpartition("\n")[2], 300)
         return failure("exit_code", f"The command {how}{f': {last_words}' if last_words else '.'}", result, code)
+
+    def steer(self, prompt: Prompt) -> None:
+        """The dispatcher accepts no steer for a command."""
 
     def interrupt(self) -> bool:
         return False

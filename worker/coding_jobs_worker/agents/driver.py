@@ -1,74 +1,106 @@
 """What a driver is given, and what it must be able to do."""
 
 import asyncio
-from typing import Protocol
+from collections.abc import Coroutine
+from typing import Any, Protocol
 
+from coding_jobs.models import EventKind, Usage
 from coding_jobs.plan import Plan
 from coding_jobs.text import one_line, shorten
-from coding_jobs_worker.agent_process import AgentProcess, read_text
+from coding_jobs_worker.agent_process import AgentProcess
+from coding_jobs_worker.control import Control
+from coding_jobs_worker.inbox import Prompt
 from coding_jobs_worker.progress import Progress
 from coding_jobs_worker.sandbox import Command, JobSandbox
 from coding_jobs_worker.verdict import Verdict, failure
-from coding_jobs_worker.waiting import first_of
 
 _TOOL_OUTPUT_CHARACTERS = 2000
-_STDERR_CHARACTERS = 2000
+
+
+class AgentError(Exception):
+    """The agent refused something that we cannot do without."""
 
 
 class Driver(Protocol):
+    takes_messages: bool  # False: one prompt and no more, and stderr is the driver's to read
+
     def command(self) -> Command: ...
 
-    async def converse(self, process: AgentProcess) -> Verdict:
-        """Returns as soon as the outcome is known, whether or not the process exits."""
+    async def open(self, process: AgentProcess) -> None:
+        """Start, resume or fork the session, and report its id."""
+
+    async def turn(self, prompt: Prompt) -> Verdict:
+        """Send a message, and return once the agent is idle and every steer is either delivered or not taken."""
+
+    def steer(self, prompt: Prompt) -> None:
+        """Get a message into the running turn if that is possible. One that is not delivered opens the next turn."""
 
     def interrupt(self) -> bool:
-        """Ask the agent to stop, so that `converse` returns. False if there is no way to ask."""
+        """Ask the agent to stop, so that `turn` returns. False if there is no way to ask."""
 
 
 class Assignment:
-    def __init__(self, plan: Plan, progress: Progress, sandbox: JobSandbox) -> None:
+    """One run of the agent's process."""
+
+    def __init__(self, plan: Plan, progress: Progress, sandbox: JobSandbox, control: Control, message: str) -> None:
         self.plan = plan
         self.launch = plan.launch
         self.job = progress.job
         self.progress = progress
         self.sandbox = sandbox
         self.files = sandbox.files
-        self.message = plan.message
+        self.control = control
+        self.message = message
+        self.last_message: str | None = None
+        self.open_question: tuple[str, list[str]] | None = None  # one that the agent asked without waiting
+        self._earlier_usage = self.job.attempts[-1].usage
+        self._tasks: set[asyncio.Task[Any]] = set()
 
     def lose_session(self) -> None:
         """The job's own session cannot be continued, so the next one starts with a recap."""
-        if self.plan.recap and self.message != self.plan.recap:
-            self.message = self.plan.recap
+        told = self.plan.recap or self.plan.message
+        if self.message != told:
+            self.message = told if self.message == self.plan.message else f"{told}\n\n{self.message}"
             self.progress.warn("The earlier session cannot be resumed, so a new one starts with a recap.")
 
     def trusts(self, names: list[str]) -> list[str]:
         """Hooks, allow rules and MCP servers that config.toml names. Under safe, none."""
         return names if self.files.may_write else []
 
-    def tool_output(self, text: str, data: dict[str, object]) -> None:
+    def allows(self, tool: str) -> bool:
+        """Whether the job's role has this tool, by Claude Code's name for it."""
+        return not self.plan.role or self.plan.role.allows(tool)
+
+    def in_background(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        """For waiting on a person while the agent's output goes on being read."""
+        task = asyncio.ensure_future(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def say(self, kind: EventKind, text: str, subagent: str | None = None, **data: object) -> None:
+        """A step of the agent, or of one of its own subagents."""
+        if subagent:
+            text, data = f"[{one_line(subagent, 40)}] {text}", {**data, "subagent": self.progress.redact(subagent)}
+        elif kind == "message":
+            self.last_message = text
+        self.progress.say(kind, text, data)
+
+    def tool_output(self, text: str, subagent: str | None = None, **data: object) -> None:
         self.sandbox.spot_blocks(shorten(text, 200_000))
         if text.strip():
-            self.progress.output(shorten(self.progress.redact(text.rstrip()), _TOOL_OUTPUT_CHARACTERS), data)
+            self.say("output", shorten(self.progress.redact(text.rstrip()), _TOOL_OUTPUT_CHARACTERS), subagent, **data)
+
+    def report_usage(self, of_this_run: Usage) -> None:
+        self.progress.usage(self._earlier_usage + of_this_run)
+        job = self.job
+        if job.max_tokens and job.usage.tokens > job.max_tokens:
+            self.control.stop(self.over_budget(f"{job.max_tokens:,} tokens (--max-tokens)"))
+        elif job.max_cost and (job.usage.cost_usd or 0) > job.max_cost:
+            self.control.stop(self.over_budget(f"${job.max_cost:g} (--max-cost)"))
+
+    def over_budget(self, budget: str) -> Verdict:
+        return failure("budget", f"The job has used up its {budget}; `coding-jobs resume {self.job.id}` gives it more.")
 
     def relative(self, path: object) -> str:
         return str(path).removeprefix(f"{self.files.worktree}/")
-
-
-class Stderr:
-    """Keeps the end of a CLI's stderr, which is all that explains a start that failed."""
-
-    def __init__(self, process: AgentProcess, progress: Progress) -> None:
-        self._process = process
-        self._tail = ""
-        self._reading = asyncio.ensure_future(self._read(progress))
-
-    async def _read(self, progress: Progress) -> None:
-        async for text in read_text(self._process.stderr, progress.redact):
-            self._tail = (self._tail + text)[-_STDERR_CHARACTERS:]
-
-    async def early_exit(self, agent: str, result: str | None) -> Verdict:
-        for end in (self._process.exited, self._reading):
-            await first_of(end, timeout=1)
-        code = self._process.exited.result() if self._process.exited.done() else None
-        said = f": {one_line(self._tail[-600:], 600)}" if self._tail.strip() else "."
-        return failure("agent_crashed", f"{agent} ended without a result (exit code {code}){said}", result, code)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from coding_jobs_worker.agents.driver import Assignment
+from coding_jobs_worker.output_schema import demand
 
 _FILES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")
 _MAX_CHARACTERS = 200_000
@@ -29,8 +30,10 @@ def briefing(assignment: Assignment) -> str:
     if folder := job.roots[0].folder:
         lines.append(f"The user gave you the task from the folder {folder} of the repository.")
     lines.append("Before you work in a folder, read its AGENTS.md or CLAUDE.md if it has one that is not quoted here.")
-    lines.append("End with a short account of what you did and of anything that you could not do.")
-    return " ".join(lines)
+    plan = assignment.plan
+    ending = "End with a short account of what you did and of anything that you could not do."
+    role = f"\n\nYour role is {plan.role.name}:\n{plan.role.prompt}" if plan.role else ""
+    return f"{' '.join(lines)} {demand(plan.output_schema) if plan.output_schema else ending}{role}"
 
 
 def instructions(assignment: Assignment, user_folder: Path | None = None) -> str:

@@ -5,19 +5,16 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any
 
-from coding_jobs_worker.agent_process import AgentProcess, Message
+from coding_jobs_worker.agent_process import AgentGone, AgentProcess, Message
+from coding_jobs_worker.agents.driver import AgentError
 from coding_jobs_worker.waiting import first_of
 
 
-class RpcError(Exception):
+class RpcError(AgentError):
     def __init__(self, error: Message) -> None:
         super().__init__(error.get("message"))
         self.code = error.get("code")
         self.data = error.get("data")
-
-
-class AgentGone(Exception):
-    pass
 
 
 class JsonRpc:

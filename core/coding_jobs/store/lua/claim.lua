@@ -9,6 +9,7 @@ if get(id, '_token') ~= token then
   redis.call('HSET', job_key(id), 'attempts', attempts .. attempt .. ']')
   put(id, '_token', token)
   put(id, 'worker', worker)
+  put_encoded(id, {reason = 'null'})
   if not get(id, 'started_at') then put(id, 'started_at', at) end
   redis.call('ZREM', 'cj:unclaimed', id)
   set_status(id, 'running')

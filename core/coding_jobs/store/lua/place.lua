@@ -9,10 +9,23 @@ for _, id in ipairs(redis.call('ZRANGEBYSCORE', 'cj:unclaimed', '-inf', now - cl
 end
 
 local function serves(tags, route)
-  for tag in string.gmatch(route, '%S+') do
+  for tag in string.gmatch(route, '(%S+) ') do
     if not tags[tag] then return false end
   end
-  return true
+  local hold = get_hold(credential_of(route))
+  return not hold or hold['until'] <= now
+end
+
+for _, stored in ipairs(redis.call('HVALS', 'cj:holds')) do
+  local hold = cjson.decode(stored)
+  if hold['until'] <= now and not hold.probing then redis.call('HDEL', 'cj:holds', hold.credential) end
+end
+
+-- The hold stays for the other jobs until this one has had an answer from the model.
+local function let_probe(id, hold)
+  hold['until'] = now + hold.pause
+  put_hold(hold)
+  put(id, '_probe', true)
 end
 
 local function most_urgent(tags)
@@ -41,6 +54,8 @@ for _, worker in ipairs(redis.call('SMEMBERS', 'cj:workers')) do
       redis.call('SADD', 'cj:slots:' .. worker, id)
       redis.call('ZADD', 'cj:unclaimed', now, id)
       put(id, '_slot', worker)
+      local hold = get_hold(credential_of(route))
+      if hold then let_probe(id, hold) end
       for _, value in ipairs({id, worker, redis.call('HGET', job_key(id), 'name')}) do table.insert(placed, value) end
     end
   end

@@ -32,6 +32,28 @@ end
 
 local function add_next_event(id, event) add_event(id, (get(id, '_seq') or 0) + 1, event) end
 
+local function add_status_event(id, status, text, at)
+  add_next_event(id, cjson.encode({at = at, kind = 'status', text = text, data = {status = status}}))
+end
+
+local function add_order(id, order_id, order)
+  redis.call('HSET', job_key(id), '_order:' .. order_id, 1)
+  redis.call('HINCRBY', job_key(id), 'orders_accepted', 1)
+  redis.call('XADD', 'cj:control:' .. id, '*', 'e', order)
+end
+
+local function has_order(id, order_id) return redis.call('HEXISTS', job_key(id), '_order:' .. order_id) == 1 end
+
+-- A route is the tags that a worker must have, and last the job's credential.
+local function credential_of(route) return string.match(route, '(%S+)$') end
+
+local function get_hold(credential)
+  local hold = redis.call('HGET', 'cj:holds', credential)
+  return hold and cjson.decode(hold)
+end
+
+local function put_hold(hold) redis.call('HSET', 'cj:holds', hold.credential, cjson.encode(hold)) end
+
 local function set_status(id, status)
   local before = get(id, 'status')
   if before then redis.call('ZREM', 'cj:jobs:' .. before, id) end
@@ -57,7 +79,10 @@ local function end_job(id, status)
   set_status(id, status)
   free_slot(id)
   redis.call('ZREM', 'cj:ready:' .. get(id, '_route'), id)
-  redis.call('DEL', 'cj:plan:' .. id, 'cj:control:' .. id, 'cj:attended:' .. id)
+  put_encoded(id, {request = 'null', steerable = 'false'})
+  redis.call('DEL', 'cj:plan:' .. id, 'cj:attended:' .. id)
+  -- Steers and answers stay: they are the receipts, and a resume takes along what was not delivered.
+  if get(id, 'orders_accepted') == 0 then redis.call('DEL', 'cj:control:' .. id) end
   redis.call('XTRIM', 'cj:events:' .. id, 'MAXLEN', TAIL_WHEN_ENDED)
   if get(id, 'origin') then redis.call('XADD', 'cj:outbox', '*', 'job', id, 'status', status) end
   wake_dispatcher()

@@ -1,24 +1,81 @@
--- Appends an attempt's events and applies the changes that they made, an ending included.
--- ARGV: id, token, changed fields, then seq and event in pairs.
+-- Appends an attempt's events and applies the changes that they made: running <-> waiting, a suspension, an ending.
+-- ARGV: id, token, changed fields, today's usage key, the time, then seq and event in pairs.
 -- Returns 1, or 0 if the attempt no longer holds the job. Safe to repeat.
-local id, token, fields = ARGV[1], ARGV[2], cjson.decode(ARGV[3])
+local id, token, fields, usage_key, at = ARGV[1], ARGV[2], cjson.decode(ARGV[3]), ARGV[4], ARGV[5]
+local LONGEST_PAUSE, USAGE_KEPT_SECONDS = 1800, 400 * 86400
 if get(id, '_token') ~= token then return 0 end
 
 local stored = get(id, '_seq')
 if tonumber(ARGV[#ARGV - 1]) <= stored then return 1 end
 if ENDINGS[get(id, 'status')] then return 0 end
 
+local function count_usage()
+  local has_grown = false
+  for _, name in ipairs({'input_tokens', 'output_tokens', 'cost_usd'}) do
+    local total = 0
+    for _, attempt in ipairs(get(id, 'attempts')) do total = total + (tonumber(attempt.usage[name]) or 0) end
+    local more = total - (get(id, '_counted_' .. name) or 0)
+    if more ~= 0 then
+      redis.call('HINCRBYFLOAT', usage_key, name, string.format('%.8f', more))
+      redis.call('EXPIRE', usage_key, USAGE_KEPT_SECONDS)
+      put(id, '_counted_' .. name, total)
+      has_grown = true
+    end
+  end
+  if has_grown and get(id, '_probe') then -- the model has answered, so the credential works again
+    redis.call('HDEL', job_key(id), '_probe')
+    redis.call('HDEL', 'cj:holds', credential_of(get(id, '_route')))
+    wake_dispatcher()
+  end
+end
+
+local function start_hold(hold)
+  local earlier = get_hold(hold.credential)
+  if (tonumber(hold['until']) or 0) > clock() then return put_hold(hold) end
+  if earlier and not get(id, '_probe') then return end -- it ran into the same wall as the job that began the hold
+  hold.probing = true
+  if earlier then hold.pause = math.max(hold.pause, math.min(2 * earlier.pause, LONGEST_PAUSE)) end
+  hold['until'] = clock() + hold.pause
+  put_hold(hold)
+end
+
+local function suspend(status, hold)
+  if hold ~= cjson.null then
+    start_hold(hold)
+    put_encoded(id, {request = 'null'})
+  end
+  redis.call('HDEL', job_key(id), '_token', '_probe')
+  free_slot(id)
+  if get(id, 'cancel_requested') then
+    put(id, 'reason', 'cancelled')
+    put(id, 'finished_at', at)
+    add_status_event(id, 'cancelled', 'cancelled', at)
+    return end_job(id, 'cancelled')
+  end
+  if not get(id, 'request') then status = 'queued' end -- the answer came while the agent was being stopped
+  set_status(id, status)
+  if status == 'queued' then make_ready(id) end
+  wake_dispatcher()
+end
+
 -- A runner that is far ahead sends only its latest events. The tail must have no hole, so it starts afresh.
-if tonumber(ARGV[4]) > stored + 1 then redis.call('XTRIM', 'cj:events:' .. id, 'MAXLEN', 0) end
-for index = 4, #ARGV, 2 do
+if tonumber(ARGV[6]) > stored + 1 then redis.call('XTRIM', 'cj:events:' .. id, 'MAXLEN', 0) end
+for index = 6, #ARGV, 2 do
   if tonumber(ARGV[index]) > stored then add_event(id, tonumber(ARGV[index]), ARGV[index + 1]) end
 end
 
-local status = fields.status and cjson.decode(fields.status)
-fields.status = nil
+local status, suspension = fields.status and cjson.decode(fields.status), fields.suspension
+fields.status, fields.suspension = nil, nil
 put_encoded(id, fields)
+if fields.attempts then count_usage() end
 if fields.session_id and get(id, 'session_id') then
   redis.call('SET', 'cj:session:' .. get(id, 'session_id'), get(id, 'worktree_id'))
 end
-if ENDINGS[status] then end_job(id, status) end
+if suspension then
+  suspend(status, cjson.decode(suspension).hold)
+elseif ENDINGS[status] then
+  end_job(id, status)
+elseif status then
+  set_status(id, status)
+end
 return 1

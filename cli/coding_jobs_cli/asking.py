@@ -1,0 +1,48 @@
+"""Putting a job's request to the person at the terminal."""
+
+import select
+import sys
+import termios
+from contextlib import suppress
+
+from coding_jobs.api import Api, Json
+from coding_jobs.errors import Refused
+from coding_jobs_cli.output import tell
+from coding_jobs_cli.render import request_text
+
+_LOOK_SECONDS = 0.5
+
+
+def _open_request(api: Api, job_id: str, request_id: str) -> Json | None:
+    request = api.show(job_id)["request"]
+    return request if request and request["id"] == request_id else None
+
+
+def ask_on_terminal(api: Api, job_id: str, request_id: str) -> None:
+    """Returns when the request has its answer, from here or from elsewhere. Without a terminal it only says how."""
+    if not (request := _open_request(api, job_id, request_id)):
+        return
+    tell(request_text(request, with_commands=not sys.stdin.isatty()))
+    if not sys.stdin.isatty():
+        return
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the request was shown is no answer to it
+    is_question = request["kind"] == "question"
+    print(
+        "Your answer: " if is_question else "Allow it? yes, always, or no and why: ",
+        end="",
+        file=sys.stderr,
+        flush=True,
+    )
+    while not select.select([sys.stdin], [], [], _LOOK_SECONDS)[0]:
+        if not _open_request(api, job_id, request_id):
+            tell("")
+            return
+    typed = sys.stdin.readline().strip()
+    numbered = {str(number): option for number, option in enumerate(request["options"], 1)}
+    with suppress(Refused):  # someone else was quicker
+        if is_question and typed:
+            api.respond(request_id, "answer", numbered.get(typed, typed))
+        elif typed.lower() in ("y", "yes", "a", "always"):
+            api.respond(request_id, "approve", always=typed.lower().startswith("a"))
+        else:
+            api.respond(request_id, "deny", "" if typed.lower() in ("n", "no") else typed)

@@ -1,0 +1,1 @@
+"""Roles. `files` finds them, which a client does without loading `catalog`, and `catalog` makes sense of them."""
