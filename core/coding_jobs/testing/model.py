@@ -4,7 +4,7 @@ import json
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -49,6 +49,8 @@ class ScriptedModel(ThreadingHTTPServer):
         self.requests: list[ModelRequest] = []
         self._steps = deque(steps)
         self._lock = threading.Lock()
+        # Asked first. For a second agent that runs beside the scripted one, whose requests come in any order.
+        self.intercept: Callable[[ModelRequest], Reply | Fail | None] = lambda request: None
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -87,6 +89,8 @@ class ScriptedModel(ThreadingHTTPServer):
     def next_step(self, request: ModelRequest) -> Reply | Fail | None:
         """None if the script was replaced while this request was held: its agent is gone."""
         self.requests.append(request)
+        if intercepted := self.intercept(request):
+            return intercepted
         script = self._steps
         while True:
             with self._lock:

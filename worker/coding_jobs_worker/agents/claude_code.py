@@ -131,7 +131,7 @@ class ClaudeCodeDriver:
             case {"type": "user", "message": {"content": list(blocks)}}:
                 for block in blocks:
                     if block.get("type") == "tool_result":
-                        self._on_tool_result(block, subagent)
+                        self._on_tool_result(block, message.get("tool_use_result"), subagent)
             case {"type": "command_lifecycle", "state": "started", "command_uuid": sent} if sent in self._unfinished:
                 self._unfinished[sent].delivered()
             case {"type": "control_request", "request_id": request_id, "request": request}:
@@ -172,7 +172,7 @@ class ClaudeCodeDriver:
         subject = next((arguments[name] for name in _SUBJECTS if name in arguments), "")
         return f"$ {subject}" if tool == "Bash" else f"{tool} {self._assignment.relative(subject)}".rstrip()
 
-    def _on_tool_result(self, block: Message, subagent: str | None) -> None:
+    def _on_tool_result(self, block: Message, details: object, subagent: str | None) -> None:
         call, text, failed = block["tool_use_id"], _text_of(block.get("content")), bool(block.get("is_error"))
         tool = self._tools.pop(call, "")
         self._progress.running_commands.discard(call)
@@ -180,7 +180,7 @@ class ClaudeCodeDriver:
         if failed and "No such tool available" in text[:100]:
             self._progress.denied(f"the tool {tool}, which this job's permission level or role does not have")
         elif call in self._subagents:
-            summary = shorten(text.partition("\nagentId: ")[0].strip(), 2000)
+            summary = shorten(_text_of(details.get("content")) if isinstance(details, dict) else text, 2000)
             self._assignment.say("message", f"finished: {summary}", self._subagents.pop(call))
         elif failed or tool not in _QUIET_TOOLS:
             self._assignment.tool_output(text, subagent, tool=tool, failed=failed)
