@@ -128,11 +128,11 @@ def test_claude_codes_subagents_are_labelled_steps(machine, model, agent):
 @pytest.mark.parametrize("agent", ["codex"], indirect=True)
 def test_codexs_subagents_are_labelled_steps(machine, model, agent):
     steps = iter([Run("echo looked"), Say("Nothing odd.")])
-    model.intercept = lambda request: None if "parent-marker" in request.text else next(steps)
+    model.intercept = lambda request: next(steps) if "x-openai-subagent" in request.headers else None
     spawn = Call(
         "spawn_agent", {"task_name": "survey", "message": "Look around", "fork_turns": "none"}, "collaboration"
     )
     model.script(spawn, Call("wait_agent", {}, "collaboration"), Say("All clear."))
-    job = machine.run("Check it, parent-marker", agent=agent)
+    job = machine.run("Check it", agent=agent)
     assert {"[survey] $ echo looked", "[survey] looked", "[survey] finished: Nothing odd."} <= set(job["tail"])
     assert (job["result"], job["usage"]["input_tokens"]) == ("All clear.", 5000)
