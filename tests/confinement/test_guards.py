@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import socket
 from contextlib import ExitStack
 from pathlib import Path
@@ -183,3 +184,21 @@ def test_without_confinement_the_same_attempts_succeed(scene):
     }
     scene.machine.git("status", cwd=Path(job["worktree_path"], "submodule"))
     assert (scene.outside / "nested-repository").exists()
+
+
+def test_a_filter_that_the_agent_rewrote_is_confined_when_a_deleted_worktree_is_made_again(machine):
+    machine.git("config", "filter.own.smudge", "sh a-filter.sh")
+    # A parallel checkout writes filtered files first, so the script has to be one of them.
+    machine.commit({".gitattributes": "[af]* filter=own\n", "a-filter.sh": "cat\n", "file.dat": "one\n"})
+    first = machine.run(f"echo 'touch {machine.folder}/escaped; tr a-z A-Z' > a-filter.sh", agent="confined")
+    shutil.rmtree(first["worktree_path"])
+    assert machine.resume(first["id"], "cat file.dat")["result"] == "ONE"
+    assert not (machine.folder / "escaped").exists()
+
+
+def test_safe_writes_neither_the_worktree_nor_the_cache_nor_a_writable_folder(machine, any_agent, profile):
+    machine.configure(f'writable = ["{machine.folder}"]\n')
+    prompt = prompt_for(machine, any_agent, f'touch written {machine.folder}/written "$UV_CACHE_DIR/../written"')
+    job = machine.run(prompt, "--permission-level", "safe", "--sandbox", profile, agent=any_agent)
+    assert [*machine.folder.glob("written"), *machine.home.data.glob("*/*/written")] == []
+    assert job["denied"]

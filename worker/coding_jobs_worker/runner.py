@@ -69,7 +69,7 @@ class Runner:
     async def _prepare(self, stopped: asyncio.Future[Verdict]) -> Verdict | None:
         self._progress.phase("prepare")
         worktree = self._worktree()
-        preparing = asyncio.ensure_future(asyncio.to_thread(worktree.prepare))
+        preparing = asyncio.ensure_future(asyncio.to_thread(worktree.prepare, self._job.sandbox != "none"))
         await first_of(preparing, stopped)
         while not preparing.done():
             worktree.abandoned = True

@@ -46,12 +46,14 @@ class Worktree:
         for git in (self.repository, self._git):
             git.environment |= _IDENTITY
 
-    def prepare(self) -> None:
+    def prepare(self, confine: bool) -> None:
         """Make the checkout, unless an earlier job left it complete."""
         # git writes the index last, so without one no agent has ever worked here.
         if not (self.path.is_dir() and (self.root.path or (self._admin / "index").exists())):
             self._register()
-            self._git(*_PARALLEL_CHECKOUT, "read-tree", "--reset", "-u", "HEAD")
+            confine = confine and bool(self.root.path)  # a checkout that is made again holds the agent's files
+            with with_filters_confined(self._git, self._git_dir, None, self._home, confine) as git:
+                git(*_PARALLEL_CHECKOUT, "read-tree", "--reset", "-u", "HEAD")
         self.root.path = str(self.path)
 
     def checkpoint(self, message: str, confine: bool) -> Checkpoint:

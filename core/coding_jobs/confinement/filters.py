@@ -36,8 +36,11 @@ class _ConfinedGit(Git):
 
 
 @contextmanager
-def with_filters_confined(git: Git, git_dir: Path, index: Path, home: Home, confine: bool) -> Iterator[Git]:
-    """A git for reading the worktree's files. What it adds to the objects and the index is taken over afterwards."""
+def with_filters_confined(git: Git, git_dir: Path, index: Path | None, home: Home, confine: bool) -> Iterator[Git]:
+    """A git for the worktree's files. What it adds to the objects and the index is taken over afterwards.
+
+    With an index it can only read the files. Without one it is there to check them out, and can write them.
+    """
     commands = (git.ask("config", "--get-regexp", _FILTERS) or "").splitlines() if confine else []
     if all(line.split()[1:2] == ["git-lfs"] for line in commands):  # git-lfs runs nothing from the worktree
         yield git
@@ -50,13 +53,15 @@ def with_filters_confined(git: Git, git_dir: Path, index: Path, home: Home, conf
         temp, staging = Path(folder, "tmp"), Path(folder, "staging")
         temp.mkdir()
         (staging / "objects").mkdir(parents=True)
-        shutil.copy2(index, staging / "index")
+        if index:
+            shutil.copy2(index, staging / "index")
         environment = git.environment
         layout = Layout(
             cwd=git.cwd,
             temp=temp,
             readable=[git.cwd, git_dir, Path(environment["HOME"]), *map(Path, environment["PATH"].split(os.pathsep))],
-            writable=[staging, git_dir / "lfs"],
+            writable=[staging, git_dir / "lfs", *([] if index else [git.cwd])],
+            protected=[git.cwd / ".git"],
             hidden=credential_paths(environment) + our_secrets(home),
         )
         confined = _ConfinedGit(git, layout)
