@@ -1,10 +1,13 @@
 """What auto blocks, how the job says so, and the settings that open it."""
 
+import os
+import socket
 from pathlib import Path
 
-from coding_jobs.testing import Write
+from coding_jobs.testing import Call, Write
 from coding_jobs_worker.sandbox.proxy import basic_login
-from tests.support.machine import write_files
+from tests.support.machine import AGENTS, write_files
+from tests.support.programs import need
 from tests.support.shell import fetch, output_of, prompt_for, run_commands
 
 
@@ -90,3 +93,31 @@ def test_the_cli_reaches_its_vendor_by_name_and_its_commands_do_not(machine, mod
     job = run_commands(machine, agent, fetch("http://vendor.test/from-a-command"))
     assert "allowed_hosts" in denial(job, "vendor.test:80")
     assert "from-a-command" not in str(upstream.targets)
+
+
+def test_claude_codes_reading_tool_can_use_a_readable_folder_but_never_reaches_its_login(machine, model):
+    need(*AGENTS["claude-code"])
+    write_files(machine.user_home, {"notes.txt": "open-words", ".claude/.credentials.json": '{"a": "hunter2"}'})
+    machine.configure(f'readable = ["{machine.user_home}"]\n')
+    paths = [f"{machine.user_home}/{name}" for name in ("notes.txt", ".claude/.credentials.json")]
+    reads = [Call("Read", {"file_path": path}) for path in paths]
+    machine.run(prompt_for(machine, "claude-code", f"cat {paths[1]}", then=reads), agent="claude-code")
+    assert "open-words" in model.requests[-1].text
+    assert "hunter2" not in model.requests[-1].text
+
+
+def test_a_socket_in_another_users_private_folder_does_not_stop_a_job(machine):
+    private = machine.folder / "private"
+    private.mkdir(mode=0o700)
+    with socket.create_server(str(private / "agent.sock"), family=socket.AF_UNIX):
+        if os.getuid() == 0:  # only root can see such a socket, and only root can set this up
+            os.chown(private, 65534, 65534)
+        assert machine.run("echo ran", agent="confined")["result"] == "ran"
+
+
+def test_under_safe_a_cli_reaches_no_allowed_host(machine, agent, new_site):
+    service = new_site()
+    machine.configure(f'allowed_hosts = ["{service.address}"]\n')
+    prompt = prompt_for(machine, agent, f"curl -s {service.url}; {fetch(service.url)}")
+    machine.run(prompt, "--permission-level", "safe", agent=agent)
+    assert service.visits == []

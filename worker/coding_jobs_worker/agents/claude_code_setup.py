@@ -63,6 +63,7 @@ class ClaudeCodeSetup:
         allowed = [f"mcp__{name}" for name in servers]
         if job.sandbox != "unavailable" and self._files.may_write:
             allowed.append("Bash")
+        allowed += [f"Read(/{path}{below})" for path in self._files.opened for below in ("", "/**")]
         tools = [*_READ_TOOLS, *(_EDIT_TOOLS if self._files.may_write else ())]
         tools += _WEB_TOOLS if job.permission_level == "full" else ()
         tools = [*filter(self._assignment.allows, tools), "AskUserQuestion"]

@@ -73,6 +73,7 @@ class PackageSettings:
         ]
         paths += [config / "pip/pip.conf", config / "uv/uv.toml", config / "go/env", config / "pnpm/rc", self._cargo]
         paths += [Path("/etc/pip.conf"), Path("/etc/xdg/pip/pip.conf"), Path("/etc/uv/uv.toml")]
+        paths += [Path(prefix, "etc/npmrc") for prefix in ("/", "/usr", "/usr/local")]
         paths += [home / ".cargo/config.toml", *filter(Path.is_file, map(Path, self.variables.values()))]
         self.files: dict[Path, str] = {}
         for path in paths:
