@@ -8,6 +8,7 @@ from coding_jobs.testing import Run
 from tests.support.logins import EXPIRED_LOGINS
 from tests.support.machine import Machine, write_files
 from tests.support.shell import fetch, output_of, prompt_for, recorded, run_commands
+from tests.support.waiting import until
 
 STRICT = ("--sandbox", "strict")
 # Settings that the user does not have yet, and that their next session would obey.
@@ -73,7 +74,9 @@ def test_by_default_only_the_vendor_is_reached(machine, any_agent, upstream, new
 
 def test_an_empty_list_cuts_off_the_cli_too(machine, model, agent):
     machine.configure(f"agents.{agent}.allowed_egress = []\n")
-    job = machine.run("Do the task", *STRICT, agent=agent, status="failed")
+    job_id = machine.start("Do the task", *STRICT, agent=agent)
+    until(lambda: (job := machine.show(job_id))["attempts"] and job["status"] != "running")  # it waits for a retry
+    job = machine.show(job_id)
     assert model.requests == []
     assert f'add "127.0.0.1:{model.server_port}" to allowed_egress' in job["denied"][0]
 
