@@ -61,4 +61,4 @@ def test_a_bad_request_is_explained(call, body, words):
 
 
 def test_an_oversized_request_is_refused_before_it_is_read(call):
-    assert "16 MB" in call("POST", "/api/v1/jobs", Content_Length="17000000")[1]
+    assert "64 MB" in call("POST", "/api/v1/jobs", Content_Length="65000000")[1]

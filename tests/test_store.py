@@ -9,7 +9,7 @@ import pytest
 
 from coding_jobs.home import Home
 from coding_jobs.models import Attempt, Job, Root, now
-from coding_jobs.store import Store
+from coding_jobs.store import Store, Submission
 from coding_jobs_cli.redis_server import configure_redis
 
 ATTEMPT = Attempt(worker="w", runner_pid=1, runner_started=0, started_at=now())
@@ -31,19 +31,11 @@ def store(tmp_path):
 
 def submit(store, route="here", **fields):
     name = os.urandom(6).hex()
-    root = Root(repo="/r", git_dir="/r/.git", base="0" * 40, branch=name)
-    job = Job(
-        id=f"cj_{name}",
-        name=name,
-        agent="a",
-        prompt="p",
-        worktree_id=name,
-        timeout=1,
-        created_at=now(),
-        roots=[root],
-        **fields,
-    )
-    return store.submit(job, "plan", route=f"{route} credential", inheritance="", request_id=None).id
+    root = Root(repo="/r", git_dir="/r/.git", admin_dir="/r/.git/w", submitted="0" * 40, base="0" * 40, branch=name)
+    ids = {"id": f"cj_{name}", "first_id": f"cj_{name}", "worktree_id": f"wt_{name}"}
+    job = Job(**ids, name=name, agent="a", prompt="p", timeout=1, created_at=now(), roots=[root], **fields)
+    assert store.submit([Submission(job, "plan", "", f"{route} credential")])
+    return job.id
 
 
 def test_one_of_many_claims_wins_and_only_on_the_chosen_worker(store):

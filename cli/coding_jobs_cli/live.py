@@ -1,16 +1,20 @@
 """A job's events as they happen: in colour above a status line on a terminal, as plain lines anywhere else."""
 
+import math
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import datetime
 from typing import TextIO
 
-from coding_jobs.api import Json
+from coding_jobs.api import Api, Json
 from coding_jobs.durations import format_duration
+from coding_jobs.errors import WaitTimeout
 from coding_jobs.text import printable
 from coding_jobs_cli.render import STATUS_COLOURS
 
+_REDRAW_SECONDS = 1.0
 _STYLES = {"tool": "cyan", "output": "dim", "denied": "yellow", "note": "blue", "session": "dim", "steer": "magenta"}
 
 
@@ -34,6 +38,30 @@ def spinner(label: str, stream: TextIO) -> Iterator[None]:
 
     with Console(file=stream).status(_Activity(label)):  # type: ignore[arg-type]
         yield
+
+
+def wait_for_all(api: Api, job_ids: list[str], deadline: float | None = None) -> None:
+    """With a progress bar on a terminal."""
+    pending = api.unfinished(job_ids)
+    if not pending or not sys.stderr.isatty():
+        while pending:
+            api.wait_for(pending[-1], deadline)  # the last one submitted is likely to end last
+            pending = api.unfinished(pending)
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
+
+    columns = (SpinnerColumn(), "waiting", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=len(job_ids))
+        while pending:
+            bar.update(task, completed=len(job_ids) - len(pending))
+            try:
+                api.wait_for(pending[0], min(deadline or math.inf, time.monotonic() + _REDRAW_SECONDS))
+            except WaitTimeout:
+                if deadline and time.monotonic() >= deadline:
+                    raise
+            pending = api.unfinished(pending)
 
 
 def show_events(

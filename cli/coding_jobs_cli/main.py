@@ -23,6 +23,7 @@ _COMMANDS = {
         "wait": ("follow:wait", "Wait until jobs have ended. Exits 1 unless all succeeded."),
         "cancel": ("follow:cancel", "Stop a job and all its processes. Its work so far is committed."),
         "resume": ("submit:resume", "Continue an ended job in its session and worktree. Prints the new job's id."),
+        "batch": ("submit:batch", "Queue the jobs in a file, all or none. Options are defaults for its entries."),
     },
     "Live control": {
         "steer": ("control:steer", "Send a message to a running job's agent."),
@@ -33,7 +34,14 @@ _COMMANDS = {
         "lift": ("control:lift", "Let the jobs that a usage limit or an expired login holds try again now."),
         "roles": ("roles:roles", "List the roles that --role can name."),
     },
-    "Results": {"diff": ("diff:diff", "Show what a job has changed, also while it runs.")},
+    "Results": {
+        "diff": ("diff:diff", "Show what a job has changed, also while it runs."),
+        "review": ("land:review", "List the unmerged results, with what to know before you merge them."),
+        "merge": ("land:merge", "Land results on their target branch, in order: all of them or none."),
+        "pr": ("land:pr", "Push a job's branch and open a pull request."),
+        "open": ("land:open_job", "Take over a job's session and worktree in the agent's own interactive CLI."),
+        "worktree": ("worktrees:app", "List, remove, restore and clean up worktrees."),
+    },
     "This machine": {
         "status": ("machine:status", "Show the services and the number of jobs. Starts nothing."),
         "up": ("machine:up", "Start the services. Any command that needs them does so too."),
@@ -73,9 +81,12 @@ def build_app(only: str | None = None) -> typer.Typer:
         for name, (place, text) in commands.items():
             if name == only or not is_known:
                 module, function = place.split(":")
-                parser = PromptCommand if name in _TAKES_PROMPT else None
-                register = app.command(name, help=text, rich_help_panel=panel, cls=parser)
-                register(getattr(import_module(f"coding_jobs_cli.commands.{module}"), function))
+                command = getattr(import_module(f"coding_jobs_cli.commands.{module}"), function)
+                if isinstance(command, typer.Typer):
+                    app.add_typer(command, name=name, help=text, rich_help_panel=panel)
+                else:
+                    parser = PromptCommand if name in _TAKES_PROMPT else None
+                    app.command(name, help=text, rich_help_panel=panel, cls=parser)(command)
     return app
 
 

@@ -54,11 +54,19 @@ def read_prompt(argument: str | None, file: Path | None) -> str | None:
         raise BadInput(f"Cannot read {file} ({error.strerror}); check the path given to --file.") from None
 
 
-def _read(source: BinaryIO, name: str) -> str:
+def _decode(source: BinaryIO, name: str, most: int = -1) -> str:
     try:
-        prompt = io.TextIOWrapper(source, encoding="utf-8-sig").read(MAX_PROMPT_BYTES + 1)
+        return io.TextIOWrapper(source, encoding="utf-8-sig").read(most)
     except UnicodeDecodeError:
         raise BadInput(f"{name} is not UTF-8 text; save it as UTF-8.") from None
+
+
+def _read(source: BinaryIO, name: str) -> str:
+    prompt = _decode(source, name, MAX_PROMPT_BYTES + 1)
     if len(prompt) > MAX_PROMPT_BYTES:
         raise BadInput(PROMPT_TOO_LONG)
     return prompt
+
+
+def read_standard_input() -> str:
+    return _decode(sys.stdin.buffer, "Standard input")

@@ -38,7 +38,7 @@ def run_time(job: Json) -> str:
 def changes(job: Json) -> str:
     counts = job["changes"]
     if not counts["files"]:
-        return "changed nothing" if job["commit"] and job["status"] in ENDINGS else ""
+        return "changed nothing" if job["worktree_path"] and job["status"] in ENDINGS else ""
     return f"{counts['files']} file{'s' * (counts['files'] != 1)} +{counts['insertions']} -{counts['deletions']}"
 
 
@@ -52,7 +52,7 @@ def usage(used: Json, is_estimate: bool = False) -> str:
 
 
 def outcome(job: Json) -> str:
-    facts = [run_time(job), changes(job), f"{len(job['denied'])} denied" if job["denied"] else ""]
+    facts = [run_time(job), summary(job)]
     brackets = f" ({', '.join(filter(None, facts))})" if any(facts) else ""
     return f"{job['id']} {job['status']}{brackets}" + (f": {one_line(job['error'], 300)}" if job["error"] else "")
 
@@ -84,13 +84,91 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(lines)
 
 
-def job_table(jobs: Sequence[Json]) -> str:
-    def row(job: Json) -> list[str]:
-        result = ", ".join(filter(None, [changes(job), "denied" if job["denied"] else ""]))
-        age = format_duration(max(_seconds_since(job["created_at"]), 1)).partition(" ")[0]
-        return [job["id"], job["status"], job["agent"], age, result, job["name"]]
+def age(job: Json) -> str:
+    return format_duration(max(_seconds_since(job["created_at"]), 1)).partition(" ")[0]
 
-    return table(["ID", "STATUS", "AGENT", "AGE", "RESULT", "TASK"], [row(job) for job in jobs])
+
+def size(count: int | None) -> str:
+    if count is None:
+        return "not counted"
+    if count < 1e6:
+        return f"{count / 1e3:.0f} kB"
+    return f"{count / 1e6:.1f} MB" if count < 1e9 else f"{count / 1e9:.1f} GB"
+
+
+def cost(job: Json) -> str:
+    if dollars := job["usage"]["cost_usd"]:
+        return f"{'~' * job['cost_is_estimate']}${dollars:.2f}" if dollars >= 0.01 else "<$0.01"
+    tokens = job["usage"]["input_tokens"] + job["usage"]["output_tokens"]
+    return f"{tokens:,} tokens" if tokens else ""
+
+
+def verification(job: Json) -> str:
+    """With whatever makes a pass worth less, or a failure not the job's fault."""
+    record = job["verify"]
+    if not record or job.get("is_edited") or record["commit"] != job["commit"]:
+        return "not verified"
+    if not record["passed"]:
+        return "red, as was the base" if record["base_was_red"] else "red"
+    changed = [
+        name for name, field in (("tests", "changed_tests"), ("the check", "changed_check_files")) if record[field]
+    ]
+    return f"verified, changed {' and '.join(changed)}" if changed else "verified"
+
+
+def summary(job: Json) -> str:
+    is_worth_verifying = job["status"] in ENDINGS and (job["changes"]["files"] or job["verify"])
+    facts = [
+        changes(job),
+        is_worth_verifying and verification(job),
+        job["denied"] and "denied something",
+        job["merged"] and "merged",
+    ]
+    return ", ".join(fact for fact in facts if fact)
+
+
+def ranked(candidates: Sequence[Json]) -> list[Json]:
+    """Verified and non-empty first."""
+
+    def shortcomings(job: Json) -> tuple[bool, ...]:
+        is_green, is_empty = verification(job).startswith("verified"), not job["changes"]["files"]
+        return not is_green or is_empty, is_empty, job["status"] != "succeeded", verification(job) != "verified"
+
+    return sorted(candidates, key=shortcomings)
+
+
+def candidates_together(jobs: Sequence[Json]) -> list[Json]:
+    groups: dict[str, list[Json]] = {}
+    for job in jobs:
+        groups.setdefault((job["candidates"] or [job["id"]])[0], []).append(job)
+    return [job for group in groups.values() for job in ranked(group)]
+
+
+def candidate_table(candidates: Sequence[Json]) -> str:
+    rows = [
+        [job["id"], job["status"], job["agent"], summary(job), run_time(job), cost(job), job["result"] or ""]
+        for job in ranked(candidates)
+    ]
+    return table(["CANDIDATE", "STATUS", "AGENT", "RESULT", "TIME", "COST", "ANSWER"], rows)
+
+
+def job_table(jobs: Sequence[Json]) -> str:
+    rows = [[job["id"], job["status"], job["agent"], age(job), summary(job), job["name"]] for job in jobs]
+    return table(["ID", "STATUS", "AGENT", "AGE", "RESULT", "TASK"], rows)
+
+
+def _verify_details(job: Json) -> str:
+    if not (record := job["verify"]):
+        return ""
+    rounds = f", after {record['rounds']} fix round{'s' * (record['rounds'] > 1)}" if record["rounds"] else ""
+    commit = f" at {record['commit'][:10]}" if record["commit"] else ""
+    lines = [("passed" if record["passed"] else "failed") + commit + rounds]
+    if record["base_was_red"] is not None:
+        lines.append("the base was red already" if record["base_was_red"] else "the base was green")
+    for label, field in (("tests", "changed_tests"), ("the check's own files", "changed_check_files")):
+        if record[field]:
+            lines.append(f"the job changed {label}: {', '.join(record[field][:10])}")
+    return "\n".join(lines)
 
 
 def job_details(job: Json) -> str:
@@ -103,14 +181,17 @@ def job_details(job: Json) -> str:
         "agent": ", ".join(filter(None, [job["agent"], job["model"], CREDENTIALS.get(job["credential"])])),
         "role": job["role"],
         "permissions": f"{job['permission_level']}, sandbox {job['sandbox']}",
-        "repository": f"{job['repo']} at {job['base'][:10]}",
+        "repository": "\n".join(f"{root['repo']} at {root['base'][:10]}" for root in job["roots"]),
         "branch": job["branch"] + (f" at {job['commit'][:10]}" if job["commit"] else ""),
         "worktree": job["worktree_path"],
         "session": job["session_id"],
         "resumed from": job["resumed_from"],
+        "after": ", ".join(job["after"][:10]),
         "time": run_time(job),
         "usage": usage(job["usage"], job["cost_is_estimate"]),
         "changes": changes(job),
+        "verify": _verify_details(job),
+        "merged": job["merged"] and f"into {job['merged']['into']} as {job['merged']['commit'][:10]}",
         "not committed": "\n".join(job["left_out"]),
         "denied": "\n".join(job["denied"]),
         "steers": "\n".join(f"{steer['state']}: {one_line(steer['text'], 200)}" for steer in job["steers"]),

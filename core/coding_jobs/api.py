@@ -1,14 +1,14 @@
 """The dispatcher's API as methods. Jobs and events are plain JSON values here."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from coding_jobs.checkout import Checkout, inspect_checkout
-from coding_jobs.errors import BadInput, NotFound
+from coding_jobs.errors import NotFound
 from coding_jobs.roles.files import repository_role_files
+from coding_jobs.sources import RESOLVED_OPTIONS, Sources
 from coding_jobs.states import ENDINGS
 from coding_jobs.transport import Transport
 
@@ -36,33 +36,51 @@ def _job_path(job_id: str, collection: str = "jobs") -> str:
     return f"/{collection}/{quote(job_id, errors='replace')}"
 
 
-def find_checkout(options: Mapping[str, Any]) -> Checkout | None:
-    """The repository and commit that the options name. A session of ours brings its own, so it needs none."""
-    try:
-        return inspect_checkout(Path(options.get("repo") or ".").expanduser().resolve(), options.get("base"))
-    except FileNotFoundError:
-        raise BadInput("The current folder no longer exists; change into a repository, or pass --repo.") from None
-    except BadInput:
-        if options.get("session_id") and not options.get("repo") and not options.get("base"):
-            return None
-        raise
+def _spec(options: Mapping[str, object]) -> Json:
+    return {name: value for name, value in options.items() if name not in RESOLVED_OPTIONS and value is not None}
+
+
+def _role_files(jobs: Sequence[tuple[Mapping[str, object], Sources]]) -> dict[str, str]:
+    repos = {found.repo for options, sources in jobs if options.get("role") for found in sources.checkouts.values()}
+    return {path: text for repo in repos for path, text in repository_role_files(repo).items()}
 
 
 class Api:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 
-    def start(self, options: Mapping[str, object], checkout: Checkout | None, attended: bool = False) -> Json:
-        body = _body(options, attended=attended)
-        if checkout:
-            body |= {"repo": str(checkout.repo), "base": checkout.base}
-            body["submitter"] |= {
-                "git_dir": str(checkout.git_dir),
-                "folder": checkout.folder,
-                "repo_settings": checkout.settings_text(),
-                "repo_roles": repository_role_files(checkout.repo) if options.get("role") else {},
-            }
-        return self._object("POST", "/jobs", body)
+    def start(self, options: Mapping[str, object], sources: Sources, attended: bool = False) -> Json:
+        """With best_of, the first candidate, which names the others."""
+        roles = _role_files([(options, sources)])
+        return self._object(
+            "POST", "/jobs", _body(_spec(options), sources=sources.described, repo_roles=roles, attended=attended)
+        )
+
+    def batch(self, jobs: Sequence[tuple[Mapping[str, object], Sources]]) -> list[Json]:
+        """Each job's id, name and warnings."""
+        entries = [{**_spec(options), "submitter": {"sources": sources.described}} for options, sources in jobs]
+        return list(self._transport.request("POST", "/batches", _body({"jobs": entries}, repo_roles=_role_files(jobs))))
+
+    def look_up(self, job_ids: Sequence[str]) -> list[Json]:
+        pages = (job_ids[start : start + _PAGE] for start in range(0, len(job_ids), _PAGE))
+        return [job for page in pages for job in self._transport.request("POST", "/jobs/lookup", page)]
+
+    def unfinished(self, job_ids: Sequence[str]) -> list[str]:
+        return list(self._transport.request("POST", "/jobs/unfinished", job_ids))
+
+    def worktree(self, named: str) -> Json:
+        """The latest job in a worktree, which is named by its own id or by that of any of its jobs."""
+        return self._object("GET", _job_path(named, "worktrees"))
+
+    def worktrees(self, in_review: bool = False) -> Iterator[Json]:
+        """The latest job of each, newest first."""
+        return self._pages("/worktrees", {"in_review": in_review}, sys.maxsize)
+
+    def update_worktree(self, job: Json, **changes: object) -> Json:
+        return self._object("PATCH", f"/worktrees/{job['worktree_id']}", {"job_id": job["id"], **changes})
+
+    def forget_worktree(self, worktree_id: str) -> None:
+        self._transport.request("DELETE", f"/worktrees/{worktree_id}")
 
     def resume(self, job_id: str, options: Mapping[str, object]) -> Json:
         return self._object("POST", f"{_job_path(job_id)}/resume", _body(options))
@@ -91,10 +109,12 @@ class Api:
         return self._object("GET", "/status")
 
     def jobs(self, statuses: Sequence[str] = (), limit: int = _PAGE) -> Iterator[Json]:
+        return self._pages("/jobs", {"status": statuses}, limit)
+
+    def _pages(self, path: str, query: Json, limit: int) -> Iterator[Json]:
         cursor = None
         while limit > 0:
-            query = {"status": statuses, "limit": min(limit, _PAGE), "before": cursor}
-            page = self._transport.request("GET", "/jobs", query=query)
+            page = self._transport.request("GET", path, query={**query, "limit": min(limit, _PAGE), "before": cursor})
             yield from page["jobs"]
             limit -= len(page["jobs"])
             if not (cursor := page["next"]):
@@ -109,9 +129,10 @@ class Api:
                 yield event
 
     def wait(self, job: Json, deadline: float | None = None) -> Json:
-        if job["status"] in ENDINGS:
-            return job
-        *_, (_, ended) = self._transport.stream(f"{_job_path(job['id'])}/events", {"quiet": True}, deadline)
+        return job if job["status"] in ENDINGS else self.wait_for(job["id"], deadline)
+
+    def wait_for(self, job_id: str, deadline: float | None = None) -> Json:
+        *_, (_, ended) = self._transport.stream(f"{_job_path(job_id)}/events", {"quiet": True}, deadline)
         return dict(ended)
 
     def _object(self, method: str, path: str, body: object = None) -> Json:

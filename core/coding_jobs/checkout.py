@@ -1,4 +1,4 @@
-"""What a client reads from the user's checkout when it submits a job. Nothing here writes to it."""
+"""What a client reads from the user's checkout when it submits a job. Its files and index are never written."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -14,8 +14,10 @@ _GIT_DIR = ("rev-parse", "--path-format=absolute", "--git-common-dir")
 class Checkout(NamedTuple):
     repo: Path
     git_dir: Path
+    own_git_dir: Path
     base: str
     folder: str
+    head: str  # the full name of the branch that is checked out, or HEAD
 
     @property
     def is_bare(self) -> bool:
@@ -33,21 +35,41 @@ class Checkout(NamedTuple):
         with Git(self.repo).spawn("status", "--porcelain", "--untracked-files=normal", "--no-renames") as status:
             return bool(status.communicate()[0])
 
+    def snapshot(self) -> tuple[str, list[str]]:
+        """A commit of the files as the user sees them, and what it leaves out."""
+        import shutil
+        import tempfile
+
+        from coding_jobs.workspace.staging import stage
+
+        with tempfile.TemporaryDirectory() as folder:
+            git = Git(self.repo).with_index(Path(folder, "index"))
+            if (self.own_git_dir / "index").exists():
+                shutil.copy2(self.own_git_dir / "index", folder)
+            found = stage(git)
+            if not found.to_store and not found.deleted:
+                return self.base, found.left_out
+            commit = git.commit(git("write-tree"), [self.base], "Uncommitted changes at the job's start")
+        git("update-ref", f"refs/coding-jobs/snapshots/{commit}", commit)  # a queued job has no branch to keep it yet
+        return commit, found.left_out
+
 
 def inspect_checkout(folder: Path, ref: str | None) -> Checkout:
     """Find the repository around `folder` and resolve `ref` (default: HEAD) to a commit."""
     if not folder.is_dir():
-        raise BadInput(f"{folder} is not a folder; give --repo the path of a git repository.")
+        raise BadInput(f"{folder} is not a folder; give the path of a git repository.")
     git = Git(folder)
     if ref is None:
         # The usual case takes one process. Whatever it cannot answer is asked again piece by piece.
-        lines = (git.ask(*_GIT_DIR, "--show-toplevel", "--show-prefix", "HEAD^{commit}") or "").split("\n")
-        if len(lines) == 4:
-            return Checkout(Path(lines[1]), Path(lines[0]), lines[3], lines[2])
+        asked = ("--show-toplevel", "--git-dir", "HEAD^{commit}", "--show-prefix", "--symbolic-full-name", "HEAD")
+        lines = (git.ask(*_GIT_DIR, *asked) or "").split("\n")
+        if len(lines) == 6:
+            return Checkout(Path(lines[1]), Path(lines[0]), Path(lines[2]), lines[3], lines[4], lines[5])
     git_dir = _find_git_dir(git)
     top = git.ask("rev-parse", "--show-toplevel")
     repo = Path(top) if top else git_dir.parent if git_dir.name == ".git" else git_dir
-    return Checkout(repo, git_dir, _resolve(git, ref, repo), git("rev-parse", "--show-prefix"))
+    own_git_dir, head = Path(git("rev-parse", "--absolute-git-dir")), git.ask("symbolic-ref", "HEAD") or "HEAD"
+    return Checkout(repo, git_dir, own_git_dir, _resolve(git, ref, repo), git("rev-parse", "--show-prefix"), head)
 
 
 def _find_git_dir(git: Git) -> Path:
@@ -61,9 +83,17 @@ def _find_git_dir(git: Git) -> Path:
 
 def _resolve(git: Git, ref: str | None, repo: Path) -> str:
     # Two steps, because a form such as `:/message` would swallow the suffix.
-    named = git.ask("rev-parse", "--verify", "--quiet", "--end-of-options", ref or "HEAD")
-    if commit := named and git.ask("rev-parse", "--verify", "--quiet", f"{named}^{{commit}}"):
+    named = git.resolve(ref or "HEAD")
+    if commit := named and git.resolve(f"{named}^{{commit}}"):
         return commit
     if ref:
         raise BadInput(f"{ref!r} is not a commit in {repo}; give --base a branch, tag or commit that exists.")
     raise BadInput(f"{repo} has no commits on its current branch; make one first with `git add -A && git commit`.")
+
+
+def checked_out_at(repository: Git, branch: str) -> Path | None:
+    for entry in repository("worktree", "list", "--porcelain", "-z").split("\0\0"):
+        lines = entry.split("\0")
+        if f"branch refs/heads/{branch}" in lines and not any(line.startswith("prunable") for line in lines):
+            return Path(lines[0].removeprefix("worktree "))
+    return None

@@ -3,7 +3,8 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from pathlib import Path
 
 from coding_jobs.errors import CodingJobsError, Refused
@@ -16,11 +17,18 @@ _OVERRIDES = (
     "gc.auto=0",
     "maintenance.auto=false",
     "submodule.recurse=false",
+    "worktree.useRelativePaths=false",  # we move new worktrees into place
 )
 _OPTIONS = [word for override in _OVERRIDES for word in ("-c", override)]
 # Every other GIT_* variable could point git at another repository, index or program.
 _KEPT_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH", "GIT_SSL_CAINFO")
 _CONFIG_PAIRS = ("GIT_CONFIG_COUNT", "GIT_CONFIG_KEY_", "GIT_CONFIG_VALUE_")
+_PERSONAL = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_SSH", "GIT_ASKPASS")
+OUR_IDENTITY = {
+    f"GIT_{role}_{field}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for field, value in (("NAME", "coding-jobs"), ("EMAIL", "coding-jobs@localhost"))
+}
 
 
 class GitError(CodingJobsError):
@@ -52,6 +60,7 @@ class Git:
             "GIT_TERMINAL_PROMPT": "0",
             "GIT_OPTIONAL_LOCKS": "0",
             "LC_ALL": "C",
+            **OUR_IDENTITY,
         }
         program = shutil.which("git", path=self.environment["PATH"])
         if not program:
@@ -61,6 +70,29 @@ class Git:
             self.argv.append(f"--git-dir={git_dir}")
         if work_tree:
             self.argv.append(f"--work-tree={work_tree}")
+
+    def as_user(self) -> "Git":
+        """With the user's own identity and ways to log in, for what they land or push."""
+        git = copy(self)
+        git.environment = {name: value for name, value in self.environment.items() if name not in OUR_IDENTITY}
+        git.environment |= {name: value for name, value in os.environ.items() if name.startswith(_PERSONAL)}
+        return git
+
+    def with_index(self, index: Path) -> "Git":
+        git = copy(self)
+        git.environment = {**self.environment, "GIT_INDEX_FILE": str(index)}
+        return git
+
+    def resolve(self, name: str) -> str | None:
+        return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", name)
+
+    def commit(self, tree: str, parents: Iterable[str], message: str, sign: bool = False) -> str:
+        options = ["--gpg-sign" if sign else "--no-gpg-sign", *(f"-p{parent}" for parent in dict.fromkeys(parents))]
+        return self("commit-tree", *options, tree, feed=message)
+
+    def paths(self, *args: str, feed: str = "") -> list[str]:
+        """For a command that is given -z."""
+        return [path for path in self(*args, feed=feed).split("\0") if path]
 
     def spawn(self, *args: str, stdin: int = subprocess.DEVNULL) -> subprocess.Popen[bytes]:
         pipe = subprocess.PIPE

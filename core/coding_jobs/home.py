@@ -18,10 +18,12 @@ class Home:
         self.data = data
         self.config_file = config_file
         self.state = data / "state"
-        self.worktrees = data / "worktrees"
+        self.worktrees = (data / "worktrees").resolve()  # it may be a link to a larger disk
         self.caches = data / "caches"
         self.scratch = data / "scratch"
         self.sessions = data / "sessions"
+        self.kept = data / "kept"  # what removed worktrees held outside git
+        self.modules = data / "modules"  # submodules that the user has not checked out
         self.job_logs = self.state / "jobs"
 
     @classmethod
@@ -66,6 +68,11 @@ class Home:
 
     def job_log(self, job_id: str) -> Path:
         return self.job_logs / f"{job_id}.jsonl"
+
+    def cache_of(self, owner: str, git_dir: str) -> Path:
+        import hashlib
+
+        return self.caches / hashlib.sha256(os.fsencode(f"{owner}:{git_dir}")).hexdigest()[:16]
 
     def create(self) -> None:
         self.state.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,12 +1,14 @@
 """What is stored about a job."""
 
+import os
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel, computed_field
 
-from coding_jobs.spec import PermissionLevel, Priority, Profile
+from coding_jobs.spec import PermissionLevel, Priority, Profile, WorkspaceKind
 from coding_jobs.states import ENDINGS, Status
+from coding_jobs.validation import Strict
 
 FORMAT_VERSION = 1
 
@@ -50,6 +52,9 @@ class Changes(BaseModel):
     files: int = 0
     insertions: int = 0
     deletions: int = 0
+
+    def __add__(self, other: "Changes") -> "Changes":
+        return Changes(**{name: value + getattr(other, name) for name, value in self})
 
 
 class Attempt(BaseModel):
@@ -109,16 +114,50 @@ class Hold(BaseModel):
     pause: float
 
 
+class Submodule(BaseModel):
+    path: str  # from the root, so that of a nested one starts with its parent's
+    git_dir: str
+
+
 class Root(BaseModel):
     """A repository that the job works in."""
 
+    name: str | None = None  # its folder in a workspace that has several roots
     repo: str
     git_dir: str
-    base: str
+    admin_dir: str  # where git keeps this checkout's HEAD and index; its own `.git` file is not to be believed
+    submitted: str  # the commit that the user gave, in which no agent had a hand
+    base: str  # what the job's changes are counted from
+    snapshots: list[str] = []  # commits in its history that hold the user's uncommitted changes
     branch: str
+    is_own_branch: bool = True  # False: it existed before, so it is never deleted
+    target: str | None = None
     folder: str = ""
+    setup: str | None = None  # None: what the lock files call for
+    submodules: list[Submodule] = []
     path: str | None = None  # set once the checkout is complete
     commit: str | None = None
+    tree: str | None = None  # in the user's own checkout, which gets no commit: the files at the job's end
+
+
+class Check(BaseModel):
+    command: str
+    folder: str = "."
+
+
+class Verification(BaseModel):
+    passed: bool
+    rounds: int  # of fixing
+    commit: str | None
+    base_was_red: bool | None = None  # looked at only once the job's own result is red
+    changed_tests: list[str] = []
+    changed_check_files: list[str] = []
+
+
+class Merged(BaseModel):
+    into: str
+    commit: str
+    at: str
 
 
 class Job(BaseModel):
@@ -133,11 +172,15 @@ class Job(BaseModel):
     result: str | None = None
     error: str | None = None
     exit_code: int | None = None
+    workspace: WorkspaceKind = "isolated"
     worktree_id: str
     session_id: str | None = None
     worker: str | None = None
     changes: Changes = Changes()
-    verify: None = None
+    verify: Verification | None = None
+    checks: list[Check] = []
+    fix_rounds: int = 0
+    merged: Merged | None = None
     output: Any = None  # the result as JSON, if the job has an output schema
     request: Request | None = None
     denied: list[str] = []
@@ -166,6 +209,9 @@ class Job(BaseModel):
     origin: str | None = None
     parent_id: str | None = None
     resumed_from: str | None = None
+    first_id: str  # the job that began this line of resumes
+    after: list[str] = []
+    candidates: list[str] = []  # of the same best-of, this job included
     created_at: str
     started_at: str | None = None
     finished_at: str | None = None
@@ -200,7 +246,8 @@ class Job(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def worktree_path(self) -> str | None:
-        return self.roots[0].path
+        first = self.roots[0]
+        return os.path.dirname(first.path) if first.path and first.name else first.path
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -214,3 +261,19 @@ class Worker(BaseModel):
     slots: int
     busy: int
     healthy: bool
+
+
+class RootUpdate(Strict):
+    commit: str | None
+    base: str
+    snapshots: list[str]
+
+
+class WorktreeUpdate(Strict):
+    """What a user did to a worktree after its latest job had ended."""
+
+    job_id: str
+    roots: list[RootUpdate] | None = None
+    changes: Changes | None = None
+    merged: Merged | None = None
+    in_review: bool | None = None

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from coding_jobs.models import CredentialKind
 from coding_jobs.roles.catalog import Role
-from coding_jobs.settings import Limits
+from coding_jobs.settings import AgentSettings, Limits, Settings
 
 JOB_VARIABLE = "CODING_JOBS_JOB"  # in the environment of every process of a job
 COMMAND_DRIVER = "command"
@@ -58,8 +58,18 @@ class Plan(BaseModel):
     suspend_after: float
     suspend_after_when_busy: float
     retry_after: float
+    check_timeout: float
+    passed_variables: dict[str, str] = {}
     role: Role | None = None
     output_schema: dict[str, Any] | None = None
-    message: str
+    message: str = ""  # empty: the job's prompt
     recap: str | None = None  # replaces `message` if the job's session turns out not to be resumable
     fork_of: str | None = None  # a session that we did not start
+
+    @classmethod
+    def of(cls, agent: str, launch: Launch, settings: Settings, host_environment: dict[str, str]) -> "Plan":
+        configured = settings.agents.get(agent, AgentSettings())
+        shared = {name: getattr(settings, name) for name in cls.model_fields if name in Settings.model_fields}
+        opened = {name: getattr(settings, name) for name in Access.model_fields if name in Settings.model_fields}
+        access = Access(**opened, allowed_egress=configured.allowed_egress)
+        return cls(launch=launch, access=access, limits=configured.limits, host_environment=host_environment, **shared)

@@ -10,16 +10,21 @@ from pydantic import AfterValidator, Field, ValidationError, field_validator, mo
 
 from coding_jobs.errors import BadInput
 from coding_jobs.hosts import HostRule
-from coding_jobs.spec import Profile
+from coding_jobs.spec import FixRounds, Profile
+from coding_jobs.text import read_user_file
 from coding_jobs.validation import AnyCase, Duration, Strict, Word, explain
 
 MAX_SLOTS = 256
+_DAY = 86400
 # What confines a job is the operator's to choose, so it comes from config.toml alone.
 _FROM_VARIABLES = (
     "agent",
     "model",
     "effort",
     "timeout",
+    "setup",
+    "verify",
+    "fix_rounds",
     "max_timeout",
     "stall_timeout",
     "max_concurrent",
@@ -78,6 +83,9 @@ class RepoSettings(Strict):
     model: Word | None = None
     effort: Annotated[Word, AnyCase] | None = None
     timeout: Duration | None = None
+    setup: str | None = None
+    verify: str | None = None
+    fix_rounds: FixRounds | None = None
 
 
 class Settings(RepoSettings):
@@ -89,6 +97,12 @@ class Settings(RepoSettings):
     retry_after: Duration = 60
     daily_max_cost: float | None = Field(None, gt=0)
     daily_max_tokens: int | None = Field(None, gt=0)
+    check_timeout: Duration = 1800
+    keep_worktrees: Duration = 14 * _DAY
+    keep_caches: Duration = 30 * _DAY
+    keep_logs: Duration = 30 * _DAY
+    keep_records: Duration = 180 * _DAY
+    min_free_bytes: int = Field(1_000_000_000, ge=0)
     allow_full: bool = False
     sandbox: Annotated[Profile, AnyCase] = "auto"
     allowed_hosts: Hosts = []
@@ -130,6 +144,10 @@ def _parse(model: type[_Model], text: str, source: object) -> _Model:
 
 def parse_settings(text: str, path: Path) -> Settings:
     return _parse(Settings, text, path)
+
+
+def load_settings(path: Path) -> Settings:
+    return parse_settings(read_user_file(path) or "", path)
 
 
 def parse_repo_settings(text: str) -> RepoSettings:

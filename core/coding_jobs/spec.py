@@ -10,6 +10,11 @@ from coding_jobs.validation import AnyCase, Duration, Strict, Word
 PermissionLevel = Literal["safe", "edit", "full"]
 Priority = Literal["high", "normal", "low"]
 Profile = Literal["auto", "strict"]
+WorkspaceKind = Literal["isolated", "current", "read-only"]
+MAX_BATCH = 10_000
+CommitId = Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]
+RootName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,60}$")]
+FixRounds = Annotated[int, Field(ge=0, le=20)]
 
 
 def _variable_name(name: str) -> str:
@@ -18,15 +23,28 @@ def _variable_name(name: str) -> str:
     return name
 
 
+class Source(Strict):
+    """A repository as the caller's machine sees it."""
+
+    name: RootName | None = None
+    repo: str
+    git_dir: str = Field(description="The common git directory.")
+    own_git_dir: str | None = Field(None, description="That of this checkout; unset in a bare repository.")
+    base: CommitId
+    is_snapshot: bool = Field(False, description="The base is a commit of the caller's uncommitted changes.")
+    branch_exists: bool = Field(False, description="The job's `branch` is there already, at the base.")
+    checked_out: str | None = Field(None, description="The branch that the caller is on.")
+    folder: str = Field("", description="Where in the repository the caller was.")
+    settings: str = Field("", description="The text of its .coding-jobs.toml.")
+
+
 class Submitter(Strict):
     """What only the caller's machine knows. The CLI and the Python client fill this in."""
 
     environment: dict[str, str] | None = Field(
         None, description="The caller's variables. Only those that the job needs are kept, encrypted."
     )
-    git_dir: str | None = Field(None, description="The repository's common git directory; default: REPO/.git.")
-    folder: str = Field("", description="Where in the repository the caller was.")
-    repo_settings: str = Field("", description="The text of the repository's .coding-jobs.toml.")
+    sources: list[Source] = Field([], max_length=20, description="Takes the place of `repo` and `base`.")
     repo_roles: dict[str, str] = Field({}, description="The repository's role files, by path.")
     attended: bool = Field(False, description="The caller stays connected to the job's events until it ends.")
     request_id: Word | None = Field(None, description="Makes it safe to send this request again within the hour.")
@@ -41,6 +59,8 @@ class FollowUp(Strict):
     model: Word | None = None
     effort: Annotated[Word, AnyCase] | None = None
     timeout: Duration | None = None
+    verify: str | None = Field(None, max_length=10_000, description="An empty command turns verification off.")
+    fix_rounds: FixRounds | None = None
     ask: bool | None = None
     max_cost: float | None = Field(None, gt=0, allow_inf_nan=False)
     max_tokens: int | None = Field(None, gt=0, lt=2**53)
@@ -54,11 +74,28 @@ class FollowUp(Strict):
 
 class JobSpec(FollowUp):
     prompt: str
-    agent: Annotated[Word, AnyCase] | None = None
+    agent: Annotated[Word, AnyCase] | None = Field(None, description="With best_of, several, with commas between.")
     repo: str | None = Field(None, description="The repository's absolute path.")
     base: str | None = Field(None, description="The full id of the commit to start from.")
     session_id: Annotated[Word, AnyCase] | None = None
     role: Annotated[Word, AnyCase] | None = None
+    workspace: Annotated[WorkspaceKind, AnyCase] | None = None
+    worktree: Word | None = Field(None, description="A retained worktree to work in, in a new session.")
+    branch: Word | None = None
+    target: Word | None = None
+    after: list[str] = Field([], max_length=MAX_BATCH, description="Jobs whose results this one starts from.")
+    best_of: int | None = Field(None, ge=1, le=20)
+
+
+class BatchEntry(JobSpec):
+    id: str | None = Field(None, description="A label by which `after` in other entries can name this one.")
+
+
+class Batch(Strict):
+    """All of it is queued, or none. An entry's own submitter gives only its sources."""
+
+    jobs: list[BatchEntry] = Field(min_length=1, max_length=MAX_BATCH)
+    submitter: Submitter = Submitter()
 
 
 class Message(Strict):

@@ -14,6 +14,7 @@ from coding_jobs.errors import BY_CODE, CodingJobsError, Unreachable, WaitTimeou
 from coding_jobs.home import Home
 
 _SILENCE_SECONDS = 30.0  # the dispatcher pings a quiet stream more often than this
+_ANSWER_SECONDS = 120.0  # the largest batch takes a fraction of this
 _REQUEST_PATIENCE = 10.0
 _STREAM_PATIENCE = 30.0
 _FAILURES = (OSError, HTTPException, Unreachable)
@@ -48,7 +49,7 @@ class Transport:
         give_up = time.monotonic() + _REQUEST_PATIENCE
         while True:
             try:
-                with closing(self._connection(_SILENCE_SECONDS)) as connection:
+                with closing(self._connection(_ANSWER_SECONDS)) as connection:
                     return json.load(self._send(connection, method, path, body, query))
             except _FAILURES as failure:
                 if not self._revive or time.monotonic() > give_up:

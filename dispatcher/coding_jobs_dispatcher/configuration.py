@@ -7,12 +7,13 @@ from coding_jobs.home import Home
 from coding_jobs.settings import RepoSettings, Settings, parse_settings
 from coding_jobs.store import LOCAL_WORKER, Store
 from coding_jobs.text import read_user_file
-from coding_jobs_dispatcher.waiting import daily_cap_reached
+from coding_jobs_dispatcher.waiting import daily_cap_reached, disk_nearly_full
 
 
 class Configuration:
     def __init__(self, home: Home, store: Store) -> None:
         self._file = home.config_file
+        self._worktrees = home.worktrees
         self._store = store
         self._loaded: tuple[str, Settings] | None = None
 
@@ -35,4 +36,5 @@ class Configuration:
     def pause(self) -> str | None:
         """Why no job may start now. A broken file leaves the caps as they were."""
         self.problem()
-        return daily_cap_reached(self._loaded[1], self._store) if self._loaded else None
+        settings = self._loaded[1] if self._loaded else Settings()
+        return daily_cap_reached(settings, self._store) or disk_nearly_full(settings, self._worktrees)

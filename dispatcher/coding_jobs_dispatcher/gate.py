@@ -8,8 +8,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from coding_jobs.errors import BadInput, CodingJobsError, Unauthorized
 
-MAX_BODY_BYTES = 16_000_000  # the longest prompt, with every character escaped
-_TOO_LARGE = "The request is over the limit of 16 MB; put large material in a file and name that file in the prompt."
+MAX_BODY_BYTES = 64_000_000  # a full batch with prompts of a few pages
+_TOO_LARGE = "The request is over the limit of 64 MB; put large material in a file and name that file in the prompt."
 
 
 def error_response(error: CodingJobsError) -> JSONResponse:

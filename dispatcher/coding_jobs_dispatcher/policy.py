@@ -9,7 +9,6 @@ from coding_jobs.confinement.probe import sandbox_problem
 from coding_jobs.durations import format_duration
 from coding_jobs.errors import BadInput, Refused
 from coding_jobs.models import Job, Sandbox
-from coding_jobs.plan import Launch
 from coding_jobs.roles.catalog import Role
 from coding_jobs.settings import AgentSettings, Settings
 from coding_jobs.spec import FollowUp, PermissionLevel
@@ -49,20 +48,20 @@ def choose_profile(
     return "auto"
 
 
-def check_sandbox(agent: str, profile: Sandbox, launch: Launch, level: PermissionLevel, warnings: list[str]) -> Sandbox:
-    if profile == "none":
-        return profile
-    cli = CLIS.get(launch.driver)
-    problem = sandbox_problem(launch.environment["PATH"], cli.sandbox_programs if cli else (), profile == "strict")
-    if not problem:
-        return profile
+def check_sandbox(
+    agent: str, profile: Sandbox, search_path: str, level: PermissionLevel, runs_checks: bool
+) -> tuple[Sandbox, str | None]:
+    """The confinement that the job will have, and a warning if that is not the one it should."""
+    cli = CLIS.get(agent)
+    needs = cli.sandbox_programs if cli else ()
+    if profile == "none" or not (problem := sandbox_problem(search_path, needs, profile == "strict")):
+        return profile, None
     if profile == "strict" or (not cli and level == "safe"):
         raise Refused(f"This job cannot run without a sandbox: {problem}.")
     remedy = f'{problem}, or run it unconfined with sandbox = "none" under [agents.{agent}] in config.toml.'
-    if not cli or level == "full":
-        raise Refused(f"{agent} cannot run without a sandbox: {remedy}")
-    warnings.append(f"There is no sandbox, so {agent} runs no command that you have not approved: {remedy}")
-    return "unavailable"
+    if not cli or level == "full" or runs_checks:
+        raise Refused(f"{'setup and verify' if cli and runs_checks else agent} cannot run without a sandbox: {remedy}")
+    return "unavailable", f"There is no sandbox, so {agent} runs no command that you have not approved: {remedy}"
 
 
 def choose_timeout(options: FollowUp, settings: Settings, resumed: Job | None) -> float:

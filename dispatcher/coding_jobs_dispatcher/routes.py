@@ -3,14 +3,13 @@
 from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Security
-from fastapi.security import HTTPBearer
+from fastapi import APIRouter, Body, Header, Query
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from coding_jobs import __version__
 from coding_jobs.home import Home
 from coding_jobs.models import Job, Request
-from coding_jobs.spec import FollowUp, JobSpec, Message
+from coding_jobs.spec import MAX_BATCH, Batch, FollowUp, JobSpec, Message
 from coding_jobs.states import Status
 from coding_jobs.store import OUTAGES, Store
 from coding_jobs.store.feed import Feed
@@ -18,17 +17,15 @@ from coding_jobs_dispatcher import live_control
 from coding_jobs_dispatcher.admission import Admission
 from coding_jobs_dispatcher.configuration import Configuration
 from coding_jobs_dispatcher.events import stream_events
-from coding_jobs_dispatcher.views import JobDetail, JobPage, StackStatus, detail
+from coding_jobs_dispatcher.views import Cursor, JobDetail, JobPage, PageSize, Queued, StackStatus, detail
 from coding_jobs_dispatcher.waiting import describe_hold, explain_waiting
 
 _PING_SECONDS, _ATTENDED_PING_SECONDS = 10, 1
 _PRESENCE_SECONDS = 3
-_LARGEST_CURSOR = 2**53
 
 
 def job_routes(home: Home, store: Store, configuration: Configuration) -> APIRouter:
-    # The gate checks the token. This only puts it into the OpenAPI document.
-    router = APIRouter(dependencies=[Security(HTTPBearer(auto_error=False))])
+    router = APIRouter()
     admission = Admission(home, store, configuration)
     feed = Feed(home.redis_url())
 
@@ -36,11 +33,24 @@ def job_routes(home: Home, store: Store, configuration: Configuration) -> APIRou
     def start_job(spec: JobSpec) -> Job:
         return admission.start(spec)
 
+    @router.post("/batches", status_code=201)
+    def start_batch(batch: Batch) -> list[Queued]:
+        return [Queued(id=job.id, name=job.name, warnings=job.warnings) for job in admission.batch(batch)]
+
+    @router.post("/jobs/lookup")
+    def look_up_jobs(job_ids: Annotated[list[str], Body(max_length=500)]) -> list[Job]:
+        return store.get_all([store.resolve(job_id) for job_id in job_ids])
+
+    @router.post("/jobs/unfinished")
+    def unfinished_jobs(job_ids: Annotated[list[str], Body(max_length=10 * MAX_BATCH)]) -> list[str]:
+        """Those of these whole ids whose jobs have not ended."""
+        return store.unfinished(job_ids)
+
     @router.get("/jobs")
     def list_jobs(
         status: Annotated[list[Status] | None, Query()] = None,
-        limit: Annotated[int, Query(ge=1, le=500)] = 50,
-        before: Annotated[int | None, Query(ge=1, le=_LARGEST_CURSOR, description="`next` of the last page.")] = None,
+        limit: PageSize = 50,
+        before: Cursor = None,
     ) -> JobPage:
         jobs, cursor = store.page(status or [], limit, before)
         explain_waiting(store, jobs, configuration.pause())
@@ -71,7 +81,7 @@ def job_routes(home: Home, store: Store, configuration: Configuration) -> APIRou
         last: Annotated[int | None, Query(ge=0, description="Start this many events back.")] = None,
         quiet: Annotated[bool, Query(description="Send only the closing `end` event.")] = False,
         attend: Annotated[bool, Query(description="Keep a job with full permissions alive.")] = False,
-        last_event_id: Annotated[int | None, Header(ge=0, le=_LARGEST_CURSOR)] = None,
+        last_event_id: Annotated[int | None, Header(ge=0, le=2**53)] = None,
     ) -> EventSourceResponse:
         """`progress` events, then an `end` event that holds the job."""
         job_id = store.resolve(job_id)

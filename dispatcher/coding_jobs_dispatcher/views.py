@@ -1,5 +1,8 @@
 """What the API answers."""
 
+from typing import Annotated
+
+from fastapi import Query
 from pydantic import BaseModel
 
 from coding_jobs.models import Job, Usage, Worker
@@ -8,6 +11,8 @@ from coding_jobs.store import Store
 from coding_jobs.text import printable
 from coding_jobs_dispatcher.live_control import Receipt, receipts
 
+PageSize = Annotated[int, Query(ge=1, le=500)]
+Cursor = Annotated[int | None, Query(ge=1, le=2**53, description="`next` of the last page.")]
 _TAIL_LINES = 20
 _TAIL_WIDTH = 500
 
@@ -15,6 +20,12 @@ _TAIL_WIDTH = 500
 class JobDetail(Job):
     tail: list[str]
     steers: list[Receipt]
+
+
+class Queued(BaseModel):
+    id: str
+    name: str
+    warnings: list[str]
 
 
 class JobPage(BaseModel):

@@ -1,7 +1,9 @@
 """Why a job is not running, in one sentence."""
 
+import shutil
 import time
 from datetime import datetime
+from pathlib import Path
 
 from coding_jobs.agents import CLIS
 from coding_jobs.models import Hold, Job, Request, Usage
@@ -19,6 +21,13 @@ def daily_cap_reached(settings: Settings, store: Store) -> str | None:
     else:
         return None
     return f"Today's cap of {cap} is used up; the queue goes on at midnight, or when you raise it in config.toml."
+
+
+def disk_nearly_full(settings: Settings, folder: Path) -> str | None:
+    free = shutil.disk_usage(folder).free
+    if free >= settings.min_free_bytes:
+        return None
+    return f"The disk has only {free / 1e6:,.0f} MB free (min_free_bytes); `coding-jobs worktree gc` makes room."
 
 
 def describe_hold(hold: Hold) -> str:
@@ -51,6 +60,11 @@ def explain_waiting(store: Store, jobs: list[Job], paused: str | None) -> None:
         ahead = store.jobs_ahead(job.id)
         if not workers:
             job.waiting_for = "No worker is running; `coding-jobs status` shows the services."
+        elif blockers := store.unfinished(job.after):
+            more = f" and {len(blockers) - 1} more" if blockers[1:] else ""
+            job.waiting_for = f"It comes after {blockers[0]}{more}."
+        elif job.workspace == "current" and (holder := store.checkout_holder(job.id)):
+            job.waiting_for = f"{holder} is at work in the same checkout."
         elif ahead is not None and holds and (hold := holds.get(store.credential_of(job.id))):
             job.waiting_for = describe_hold(hold)
         elif ahead is not None and paused:

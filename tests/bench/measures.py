@@ -19,7 +19,7 @@ _numbers = itertools.count()
 def _submit(machine, prompt, agent="sh", **options):
     checkout = inspect_checkout(machine.repo, None)
     body = {"prompt": prompt, "agent": agent, "repo": str(checkout.repo), "base": checkout.base, **options}
-    body["submitter"] = {"environment": machine.env, "git_dir": str(checkout.git_dir)}
+    body["submitter"] = {"environment": machine.env}
     began = time.time()
     return began, machine.transport.request("POST", "/jobs", body)["id"]
 

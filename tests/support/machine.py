@@ -27,6 +27,8 @@ CODING_JOBS = str(Path(sys.executable).with_name("coding-jobs"))
 
 
 class Machine:
+    identity = "[user]\nname = Test\nemail = test@localhost\n"
+
     def __init__(self, playground, model, home=None):
         self.folder = Path(tempfile.mkdtemp(dir=playground))
         self.model = model
@@ -43,6 +45,7 @@ class Machine:
         self.transport = Transport(self.home, revive=lambda: None)
         self.api = Api(self.transport)
         self.scripted_agents = model.set_up_agents(self.user_home)
+        (self.user_home / ".gitconfig").write_text(self.identity)
         self.configure()
         self.repo = self.make_repo("repo")
 

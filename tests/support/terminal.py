@@ -1,6 +1,9 @@
 import os
 import pty
+import termios
 from contextlib import suppress
+
+import psutil
 
 
 class Terminal:
@@ -8,6 +11,7 @@ class Terminal:
 
     def __init__(self, machine, *arguments):
         self._ours, theirs = pty.openpty()
+        termios.tcsetwinsize(theirs, (50, 160))
         self.process = machine.spawn(*arguments, env={"TERM": "xterm"}, stdin=theirs, stdout=theirs, stderr=theirs)
         os.close(theirs)
         self.shown = b""
@@ -19,6 +23,13 @@ class Terminal:
 
     def type(self, text):
         os.write(self._ours, text.encode())
+
+    def kill(self):
+        for process in [*psutil.Process(self.process.pid).children(recursive=True), self.process]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        os.close(self._ours)
+        self.process.wait()
 
     def finish(self):
         with suppress(OSError):  # how Linux reports that the other end has closed

@@ -4,14 +4,13 @@ import asyncio
 import time
 from dataclasses import replace
 
-import psutil
-
 from coding_jobs.durations import format_duration
 from coding_jobs_worker.agent_process import AgentProcess
 from coding_jobs_worker.agents import driver_for
 from coding_jobs_worker.agents.driver import Assignment, Driver
 from coding_jobs_worker.conversation import Conversation
-from coding_jobs_worker.process_tree import ProcessTree, memory_exceeds
+from coding_jobs_worker.limits import RUNAWAY, excess
+from coding_jobs_worker.process_tree import ProcessTree
 from coding_jobs_worker.verdict import Verdict, failure
 from coding_jobs_worker.waiting import first_of
 
@@ -20,7 +19,6 @@ _EXIT_GRACE = 1.0
 _DRAIN_SECONDS = 2.0
 _LOOK_SECONDS, _LOOK_SECONDS_WITHOUT_SUBREAPER = 0.5, 0.1
 _DIED_WAITING = failure("agent_crashed", "The agent ended while its request was open.")
-_RUNAWAY = ("memory_limit", "process_limit")
 
 
 class AgentPhase:
@@ -43,7 +41,7 @@ class AgentPhase:
         await first_of(conversation, process.exited, stopped)
         cut_short = stopped.result() if stopped.done() and not conversation.done() else None
         watch.cancel()
-        if cut_short and cut_short.reason in _RUNAWAY:
+        if cut_short and cut_short.reason in RUNAWAY:
             await asyncio.to_thread(self._tree.kill)  # a grace period would only let it grow
         await self._end_processes(driver, process, conversation)
         verdict = await conversation
@@ -83,7 +81,7 @@ class AgentPhase:
                 progress.alive()
             else:
                 self._seconds += time.monotonic() - before
-            if verdict := self._excess(self._tree.look()) or self._stall():
+            if verdict := excess(self._tree, self._plan.limits, job.agent) or self._stall():
                 return self._control.stop(verdict)
         return self._control.stop(
             Verdict("timed_out", "timeout", f"The agent used up its {format_duration(job.timeout)} (--timeout).")
@@ -94,15 +92,3 @@ class AgentPhase:
         if self._progress.running_commands or time.monotonic() - self._progress.last_sign_of_life <= limit:
             return None
         return Verdict("timed_out", "stalled", f"The agent did nothing for {format_duration(limit)} (stall_timeout).")
-
-    def _excess(self, processes: set[psutil.Process]) -> Verdict | None:
-        limits = self._plan.limits
-        fix = f"under [agents.{self._progress.job.agent}] in config.toml, and resume it"
-        if len(processes) > limits.processes_max:
-            return failure(
-                "process_limit", f"The job ran over {limits.processes_max} processes; raise limits.processes_max {fix}."
-            )
-        if memory_exceeds(processes, limits.memory_max_bytes):
-            size = f"{limits.memory_max_bytes / 1e6:,.0f} MB"
-            return failure("memory_limit", f"The job used over {size} of memory; raise limits.memory_max_bytes {fix}.")
-        return None

@@ -3,7 +3,6 @@
 import os
 import signal
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
@@ -13,24 +12,6 @@ from coding_jobs_worker.subreaper import become_subreaper, descendants, has_chil
 
 _TERM_GRACE = 2.0
 _KILL_PATIENCE = 10.0  # a process in uninterruptible I/O dies when that returns; do not hang with it
-
-
-def memory_exceeds(processes: set[psutil.Process], limit: int) -> bool:
-    """Resident size is quick to read but counts shared pages once for each process, so it only raises the suspicion."""
-
-    def total(size_of: Callable[[psutil.Process], int]) -> int:
-        size = 0
-        for process in processes:
-            with suppress(psutil.Error):
-                size += size_of(process)
-        return size
-
-    def own_share(process: psutil.Process) -> int:
-        with suppress(psutil.AccessDenied, AttributeError):
-            return int(process.memory_full_info().pss)
-        return process.memory_info().rss
-
-    return total(lambda process: process.memory_info().rss) > limit and total(own_share) > limit
 
 
 class ProcessTree:

@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Mapping
+from typing import Protocol
 
 from coding_jobs.models import Attempt, EventKind, Job, Usage
 from coding_jobs.states import Status
 from coding_jobs.text import one_line, shorten
-from coding_jobs_worker.recorder import Recorder
 from coding_jobs_worker.redaction import Redactor
 
 MAX_EVENT_CHARACTERS = 32_000
@@ -14,8 +14,14 @@ _MAX_OUTPUT_BYTES = 2**31
 _MOST_DENIALS = 50
 
 
+class Sink(Protocol):
+    bytes_written: int
+
+    def emit(self, kind: EventKind, text: str, data: Mapping[str, object], changes: Mapping[str, object]) -> None: ...
+
+
 class Progress:
-    def __init__(self, job: Job, recorder: Recorder, redact: Redactor) -> None:
+    def __init__(self, job: Job, recorder: Sink, redact: Redactor) -> None:
         self.job = job
         self.redact = redact
         self._recorder = recorder

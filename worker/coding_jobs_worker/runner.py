@@ -1,30 +1,39 @@
-"""One attempt at a job, as a sequence of phases: prepare, agent, checkpoint."""
+"""One attempt at a job, as a sequence of phases: prepare, setup, agent, checkpoint, verify."""
 
 import asyncio
 import traceback
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
+from itertools import count
 
 from coding_jobs.errors import CodingJobsError
 from coding_jobs.git import GitError
 from coding_jobs.home import Home
 from coding_jobs.models import Hold, now
-from coding_jobs.plan import CONTINUE, JOB_VARIABLE, Plan
+from coding_jobs.plan import COMMAND_DRIVER, CONTINUE, JOB_VARIABLE, Plan
 from coding_jobs.store import Claim, Store
 from coding_jobs.text import one_line, shorten
+from coding_jobs.workspace.combining import Conflict, start_from_results
+from coding_jobs.workspace.workspace import Workspace, scratch_copy
+from coding_jobs.workspace.worktree import remove_folder
 from coding_jobs_worker.agent_phase import AgentPhase
 from coding_jobs_worker.agents.driver import Assignment
+from coding_jobs_worker.checks import Checks
 from coding_jobs_worker.control import Control
+from coding_jobs_worker.included_secrets import secrets_in
+from coding_jobs_worker.ports import reserve_ports
 from coding_jobs_worker.process_tree import ProcessTree
 from coding_jobs_worker.progress import Progress
 from coding_jobs_worker.recorder import Recorder
 from coding_jobs_worker.redaction import Redactor
-from coding_jobs_worker.sandbox.job_sandbox import JobSandbox, SandboxError, remove_scratch
+from coding_jobs_worker.sandbox.job_sandbox import JobSandbox, SandboxError
 from coding_jobs_worker.sandbox.registries import Project, read_project
+from coding_jobs_worker.setup import set_up
 from coding_jobs_worker.suspension import hold_for
-from coding_jobs_worker.verdict import CANCELLED, Verdict, failure
+from coding_jobs_worker.verdict import CANCELLED, Stop, Verdict, failure
+from coding_jobs_worker.verification import Verifier
 from coding_jobs_worker.waiting import first_of
-from coding_jobs_worker.worktree import Worktree
 
 _MAX_RESULT_CHARACTERS = 1_000_000
 _MOST_LEFT_OUT = 50
@@ -39,12 +48,16 @@ class Runner:
         self._plan = plan
         self._progress = Progress(claim.job, recorder, Redactor(plan.launch.secrets))
         self._tree = ProcessTree(claim.job.id)
+        self._is_saved = False
+        plan.message = plan.message or claim.job.prompt
+        plan.host_environment[JOB_VARIABLE] = claim.job.id
 
     async def run(self) -> None:
         control = Control(self._store, self._token, self._plan, self._progress)
-        project = asyncio.ensure_future(self._read_project())
         try:
-            verdict = await self._prepare(control.stopped) or await self._run_agent(project, control)
+            verdict = await self._run_phases(control)
+        except Stop as stop:
+            verdict = stop.verdict
         except Exception as error:
             verdict = self._failure_from(error, "sandbox_error" if isinstance(error, SandboxError) else "start_error")
         control.requests.withdraw()
@@ -53,42 +66,87 @@ class Runner:
     def recover(self) -> None:
         """End the job of a runner that died. Its keeper swept, unless that was killed too."""
         self._tree.kill(by_marker=True)
+        with suppress(CodingJobsError, OSError):  # the repository may be gone; the checkpoint then says so
+            scratch = scratch_copy(self._job, [root.base for root in self._job.roots])
+            Workspace(self._home, scratch, self._plan.host_environment).discard()
         self._finish(CANCELLED if self._job.cancel_requested else _RUNNER_DIED)
 
-    def _worktree(self) -> Worktree:
-        environment = {**self._plan.host_environment, JOB_VARIABLE: self._job.id}
-        return Worktree(self._home, self._job.worktree_id, self._job.roots[0], environment)
+    def _workspace(self) -> Workspace:
+        return Workspace(self._home, self._job, self._plan.host_environment)
+
+    async def _run_phases(self, control: Control) -> Verdict:
+        job, plan, progress = self._job, self._plan, self._progress
+        project = await self._prepare(control.stopped)
+        checks = Checks(self._home, plan, progress, self._tree, project, control.stopped)
+        may_run = job.permission_level != "safe"
+        if may_run and (red := await set_up(job, checks, progress)):
+            last_words = one_line(red.tail.rpartition("\n")[2], 300)
+            return failure("setup_failed", f"The setup `{red.command}` failed with {red.how}: {last_words}")
+        verifier = Verifier(self._home, plan, progress, checks)
+        message, answer = CONTINUE if job.prompt_delivered else plan.message, None
+        for rounds in count(job.verify.rounds + 1 if job.verify else 0):
+            verdict = await self._run_agent(message, project, control)
+            verdict = replace(verdict, result=(answer := verdict.result or answer))
+            if verdict.status != "succeeded" or not job.checks or not may_run:
+                break
+            try:
+                await asyncio.to_thread(self._checkpoint, verdict)
+                if not (red := await verifier.verify(self._workspace(), rounds)):
+                    break
+            except Stop as stop:
+                return replace(stop.verdict, result=answer)
+            if rounds >= job.fix_rounds:
+                return failure("verify_failed", f"`{red.command}` fails with {red.how}.", answer)
+            steerable = plan.launch.driver != COMMAND_DRIVER
+            progress.say("note", f"fix round {rounds + 1} of {job.fix_rounds}", steerable=steerable)
+            message = verifier.fix_request(red)
+        return verdict
+
+    async def _prepare(self, stopped: asyncio.Future[Verdict]) -> Project:
+        progress, workspace = self._progress, self._workspace()
+        progress.phase("prepare")
+        project = asyncio.ensure_future(self._read_project())
+        preparing = asyncio.ensure_future(asyncio.to_thread(self._check_out, workspace))
+        ports = reserve_ports(self._home)
+        self._plan.launch.environment |= ports
+        self._plan.passed_variables |= ports
+        await first_of(preparing, stopped)
+        while not preparing.done():
+            self._tree.stop()
+            await first_of(preparing, timeout=0.01)
+        if error := preparing.exception():
+            reason = "dependency_conflict" if isinstance(error, Conflict) else "worktree_error"
+            raise Stop(stopped.result() if stopped.done() else self._failure_from(error, reason))
+        if secrets := secrets_in(workspace.included_files()):
+            progress.redact = Redactor([*self._plan.launch.secrets, *secrets])
+        progress.say("note", f"worktree {workspace.path} on {workspace.roots[0].branch}", roots=workspace.roots)
+        if stopped.done():
+            raise Stop(stopped.result())
+        return await project
+
+    def _check_out(self, workspace: Workspace) -> None:
+        if self._job.after and not self._job.worktree_path:
+            dependencies = self._store.get_all(self._job.after)
+            for root in workspace.roots:
+                start_from_results(workspace.repository(root), root, dependencies)
+        workspace.prepare(partial(self._progress.say, "note"), self._progress.warn)
 
     async def _read_project(self) -> Project:
         """Runs beside the checkout. Only `auto` has a use for the answer."""
         if self._job.sandbox == "auto":
             with suppress(GitError):  # the checkout fails too then, and says why
-                return await asyncio.to_thread(read_project, self._worktree().repository, self._job.base)
+                return await asyncio.to_thread(read_project, self._workspace())
         return Project(set(), set())
 
-    async def _prepare(self, stopped: asyncio.Future[Verdict]) -> Verdict | None:
-        self._progress.phase("prepare")
-        worktree = self._worktree()
-        preparing = asyncio.ensure_future(asyncio.to_thread(worktree.prepare, self._job.sandbox != "none"))
-        await first_of(preparing, stopped)
-        while not preparing.done():
-            worktree.abandoned = True
-            self._tree.stop()
-            await first_of(preparing, timeout=0.01)
-        if error := preparing.exception():
-            return stopped.result() if stopped.done() else self._failure_from(error, "worktree_error")
-        self._progress.say("note", f"worktree {worktree.path} on {worktree.root.branch}", roots=[worktree.root])
-        return stopped.result() if stopped.done() else None
-
-    async def _run_agent(self, project: asyncio.Future[Project], control: Control) -> Verdict:
+    async def _run_agent(self, message: str, project: Project, control: Control) -> Verdict:
         self._progress.phase("agent")
-        message = CONTINUE if self._job.prompt_delivered else self._plan.message
-        with closing(JobSandbox(self._home, self._plan, self._progress, await project)) as sandbox:
+        self._is_saved = False
+        with closing(JobSandbox(self._home, self._plan, self._progress, project)) as sandbox:
             return await AgentPhase(Assignment(self._plan, self._progress, sandbox, control, message), self._tree).run()
 
     def _finish(self, verdict: Verdict) -> None:
         self._tree.stop()
-        if self._job.worktree_path:
+        if self._job.worktree_path and not self._is_saved:
             try:
                 self._checkpoint(verdict)
             except Exception as error:
@@ -98,7 +156,7 @@ class Runner:
                 if verdict.status == "succeeded":
                     verdict = replace(verdict, status="failed", reason="checkpoint_error", error=problem)
             self._tree.stop()  # a filter of the repository's may have left a helper running
-        remove_scratch(self._home.scratch / self._job.id)
+        remove_folder(self._home.scratch / self._job.id)
         hold = hold_for(verdict, self._job, self._plan)
         if hold or verdict.status == "waiting":
             self._suspend(verdict, hold)
@@ -133,20 +191,20 @@ class Runner:
         )
 
     def _checkpoint(self, verdict: Verdict) -> None:
-        job, progress = self._job, self._progress
+        job, progress, workspace = self._job, self._progress, self._workspace()
         progress.phase("checkpoint")
-        message = f"{one_line(job.name, 72)}\n\nJob: {job.id}\nAgent: {job.agent}\nStatus: {verdict.status}\n"
-        commit, changes, left_out = self._worktree().checkpoint(progress.redact(message), job.sandbox != "none")
+        message = f"{one_line(job.name, 72)}\n\nJob: {job.id}\nAgent: {job.agent} ({verdict.status})\n"
+        changes, left_out = workspace.checkpoint(progress.redact(message))
         left_out = [progress.redact(path) for path in left_out[:_MOST_LEFT_OUT]]
         if left_out:
             progress.say("note", f"left in the worktree, not committed: {', '.join(left_out)}", left_out=left_out)
+        commit = workspace.roots[0].commit
+        what = f"checkpoint {commit[:10]}" if commit else "changed, not committed"
         size = f"{changes.files} file{'s' * (changes.files != 1)}, +{changes.insertions} -{changes.deletions}"
         progress.say(
-            "note",
-            f"checkpoint {commit[:10]}: {size}" if changes.files else "no files changed",
-            roots=[job.roots[0].model_copy(update={"commit": commit})],
-            changes=changes,
+            "note", f"{what}: {size}" if changes.files else "no files changed", roots=workspace.roots, changes=changes
         )
+        self._is_saved = True
 
     def _failure_from(self, error: BaseException, reason: str = "internal_error") -> Verdict:
         if isinstance(error, CodingJobsError | OSError):

@@ -18,6 +18,13 @@ class Verdict:
     resets_at: float | None = None  # when a usage limit ends, if the vendor said
 
 
+class Stop(Exception):
+    """Leaves the remaining phases out."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        self.verdict = verdict
+
+
 CANCELLED = Verdict("cancelled", "cancelled")
 # Failures that a driver tells from typed fields, and that waiting can cure.
 USAGE_LIMIT, LOGIN_FAILED, API_FAULT = "usage_limit", "login_failed", "api_fault"

@@ -9,8 +9,7 @@ import typer
 from coding_jobs.agents import CLIS, default_agent, find_program
 from coding_jobs.errors import BadInput, Refused
 from coding_jobs.home import Home
-from coding_jobs.settings import parse_settings
-from coding_jobs.text import read_user_file
+from coding_jobs.settings import load_settings
 from coding_jobs_cli.output import say, tell
 from coding_jobs_cli.rehearsal import SCRIPT, TASK, rehearsal
 from coding_jobs_cli.render import coloured
@@ -23,8 +22,7 @@ def _echo(*arguments: str) -> None:
 def demo(
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the first one installed.")] = None,
 ) -> None:
-    config_file = Home.locate().config_file
-    settings = parse_settings(read_user_file(config_file) or "", config_file)
+    settings = load_settings(Home.locate().config_file)
     settings.agents = {name: configured for name, configured in settings.agents.items() if not configured.command}
     agent = (agent or default_agent(settings, os.environ)).lower()
     if agent not in CLIS:

@@ -1,21 +1,16 @@
 """diff."""
 
 import io
-import os
 import shutil
 import sys
-import tempfile
-from pathlib import Path
-from typing import Annotated
+from typing import IO, Annotated
 
 import typer
 
-from coding_jobs.api import Json
-from coding_jobs.confinement.filters import with_filters_confined
-from coding_jobs.errors import Refused
-from coding_jobs.git import Git, GitError
+from coding_jobs.git import GitError
 from coding_jobs.home import Home
-from coding_jobs.snapshot import admin_dir, stage, worktree_git
+from coding_jobs.landing.results import Result
+from coding_jobs.models import Job
 from coding_jobs.text import printable
 from coding_jobs_cli.arguments import AsJson, JobId
 from coding_jobs_cli.output import hint, say_json
@@ -25,19 +20,10 @@ from coding_jobs_cli.stack import connect
 _COLOURS = {"+": "green", "-": "red", "@": "cyan", "d": "yellow"}
 
 
-def _latest_tree(job: Json, repository: Git) -> str:
-    """What is really in the worktree, read through a copy of its index. Without a worktree, the branch."""
-    git_dir, worktree = Path(job["roots"][0]["git_dir"]), job["worktree_path"]
-    if not worktree or not os.path.isdir(worktree):
-        tip = repository.ask("rev-parse", "--verify", "--quiet", f"refs/heads/{job['branch']}")
-        return str(tip or job["commit"] or job["base"])
-    git = worktree_git(git_dir, Path(worktree), os.environ)
-    with tempfile.TemporaryDirectory() as folder:
-        index = Path(shutil.copy2(admin_dir(git_dir, Path(worktree)) / "index", folder))
-        git.environment["GIT_INDEX_FILE"] = str(index)
-        with with_filters_confined(git, git_dir, index, Home.locate(), confine=job["sandbox"] != "none") as reader:
-            stage(reader)
-        return git("write-tree")
+def _show_on_terminal(patch: IO[bytes]) -> None:
+    for line in patch:
+        text = printable(line.decode(errors="replace").rstrip("\r\n").replace("\r", "\ufffd").replace("\x1b", "\ufffd"))
+        print(coloured(text, _COLOURS[text[0]]) if text[:1] in _COLOURS else text)
 
 
 def diff(
@@ -45,26 +31,29 @@ def diff(
     stat: Annotated[bool, typer.Option("--stat", help="Only the files and their numbers of lines.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    job = connect().show(job_id)
-    git_dir = Path(job["roots"][0]["git_dir"])
-    if not git_dir.is_dir():
-        raise Refused(f"The job's repository is no longer at {job['repo']}; move it back there.")
-    repository = Git(git_dir, git_dir=git_dir)
+    api = connect()
+    job = Job.model_validate(api.show(job_id))
+    if job.workspace != "current":  # what is in the worktree now, whichever of its jobs is named
+        job = Job.model_validate(api.worktree(job.id))
+    result, collected = Result(api, Home.locate(), job), io.BytesIO()
     on_terminal = sys.stdout.isatty() and not as_json
     form = ["--stat"] if stat else ["--patch"] if on_terminal else ["--patch", "--binary"]
-    with repository.spawn(
-        "diff-tree", "-r", "--find-renames", *form, job["base"], _latest_tree(job, repository)
-    ) as git:
-        assert git.stdout and git.stderr
-        if not git.stdout.peek(1):  # type: ignore[attr-defined]
-            hint(f"{job['id']} has changed nothing.")
-        if as_json:
-            say_json({"id": job["id"], "base": job["base"], "diff": git.stdout.read().decode(errors="replace")})
-        elif on_terminal:
-            for line in io.TextIOWrapper(git.stdout, encoding="utf-8", errors="replace", newline="\n"):
-                text = printable(line.rstrip("\r\n").replace("\r", "\ufffd"))
-                print(coloured(text, _COLOURS[text[0]]) if text[:1] in _COLOURS else text)
-        else:
-            shutil.copyfileobj(git.stdout, sys.stdout.buffer)  # byte for byte, so that `git apply` takes it
-        if git.wait():
-            raise GitError(f"git cannot show the changes: {git.stderr.read().decode(errors='replace').strip()}")
+    is_empty = True
+    for root in result.roots:
+        folders = [f"--src-prefix=a/{root.name}/", f"--dst-prefix=b/{root.name}/"] if root.name else []
+        repository = result.repository(root)
+        with repository.spawn(
+            "diff-tree", "-r", "-M", *form, *folders, root.base, result.workspace.latest(root)
+        ) as git:
+            assert isinstance(git.stdout, io.BufferedReader) and git.stderr
+            is_empty &= not git.stdout.peek(1)
+            if on_terminal:
+                _show_on_terminal(git.stdout)
+            else:  # byte for byte, so that `git apply` takes it
+                shutil.copyfileobj(git.stdout, collected if as_json else sys.stdout.buffer)
+            if git.wait():
+                raise GitError(f"git cannot show the changes: {git.stderr.read().decode(errors='replace').strip()}")
+    if as_json:
+        say_json({"id": job.id, "base": job.base, "diff": collected.getvalue().decode(errors="replace")})
+    elif is_empty:
+        hint(f"{job.id} has changed nothing.")

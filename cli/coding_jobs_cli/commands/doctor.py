@@ -15,15 +15,15 @@ from coding_jobs.confinement.probe import sandbox_problem
 from coding_jobs.errors import CodingJobsError
 from coding_jobs.git import Git
 from coding_jobs.home import Home
-from coding_jobs.settings import Settings, parse_settings
-from coding_jobs.text import printable, read_user_file
+from coding_jobs.settings import Settings, load_settings
+from coding_jobs.text import printable
 from coding_jobs_cli.arguments import AsJson
 from coding_jobs_cli.output import say_json
 from coding_jobs_cli.redis_server import find_server, server_version
 from coding_jobs_cli.rehearsal import SCRIPT, TASK, rehearsal
 from coding_jobs_cli.render import CREDENTIALS, coloured
 
-_OLDEST_GIT = (2, 31)
+_OLDEST_GIT = (2, 38)
 _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
 
 
@@ -41,7 +41,7 @@ def _numbers(version: str) -> tuple[int, ...]:
 def _git() -> Finding:
     version = Git(Path("/"))("version")
     if _numbers(version) < _OLDEST_GIT:
-        return Finding("git", "problem", f"{version} is too old; install 2.31 or later.")
+        return Finding("git", "problem", f"{version} is too old; install 2.38 or later.")
     return Finding("git", "ok", version)
 
 
@@ -105,7 +105,7 @@ def _findings(deep: bool) -> Iterator[Finding]:
         except CodingJobsError as error:
             yield Finding(name, "problem", str(error))
     try:
-        settings = parse_settings(read_user_file(home.config_file) or "", home.config_file)
+        settings = load_settings(home.config_file)
         yield Finding(
             "config", "ok", f"{home.config_file}{'' if home.config_file.exists() else ' (not there: defaults)'}"
         )

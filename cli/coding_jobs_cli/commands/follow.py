@@ -6,11 +6,10 @@ from typing import Annotated
 
 import typer
 
-from coding_jobs.api import Json
 from coding_jobs.durations import parse_duration
 from coding_jobs.errors import WaitTimeout
 from coding_jobs_cli.arguments import AsJson, JobId, JobIds
-from coding_jobs_cli.live import show_events, spinner
+from coding_jobs_cli.live import show_events, wait_for_all
 from coding_jobs_cli.output import hint, say, say_json
 from coding_jobs_cli.render import outcome
 from coding_jobs_cli.stack import connect
@@ -37,17 +36,18 @@ def wait(
 ) -> None:
     deadline = None if timeout is None else time.monotonic() + parse_duration(timeout)
     api = connect()
-    ended: list[Json] = []
-    for job in [api.show(job_id) for job_id in job_ids]:
-        try:
-            with spinner(f"waiting for {job['id']} ({len(ended)} of {len(job_ids)} ended)", sys.stderr):
-                ended.append(api.wait(job, deadline))
-        except WaitTimeout:
-            raise WaitTimeout(f"{job['id']} has not ended after {timeout}; it goes on, so wait again.") from None
-        if not as_json:
-            say(outcome(ended[-1]))
+    job_ids = [job["id"] for job in api.look_up(job_ids)]
+    try:
+        wait_for_all(api, job_ids, deadline)
+    except WaitTimeout:
+        if left := api.unfinished(job_ids):
+            which = f"{left[0]} has" if len(left) == 1 else f"{len(left):,} jobs have"
+            raise WaitTimeout(f"{which} not ended after {timeout}; nothing is stopped, so wait again.") from None
+    ended = api.look_up(job_ids)
     if as_json:
         say_json(ended)
+    else:
+        say("\n".join(map(outcome, ended)))
     raise typer.Exit(int(any(job["status"] != "succeeded" for job in ended)))
 
 

@@ -6,7 +6,7 @@ import typer
 
 from coding_jobs_cli.arguments import AsJson, JobId
 from coding_jobs_cli.output import hint, say_json
-from coding_jobs_cli.render import job_details, job_table
+from coding_jobs_cli.render import candidate_table, job_details, job_table
 from coding_jobs_cli.stack import connect
 
 
@@ -26,8 +26,11 @@ def list_jobs(
 
 
 def show(job_id: JobId, as_json: AsJson = False) -> None:
-    job = connect().show(job_id)
+    api = connect()
+    job = api.show(job_id)
     if as_json:
         say_json(job)
     else:
         print(job_details(job))
+        if job["candidates"]:
+            print("", candidate_table(api.look_up(job["candidates"])), sep="\n")

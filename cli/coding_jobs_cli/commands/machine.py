@@ -9,15 +9,18 @@ from typing import Annotated
 import typer
 
 from coding_jobs.api import Json
+from coding_jobs.disk import disk_use
 from coding_jobs.errors import Unreachable
+from coding_jobs.home import Home
 from coding_jobs.processes import ProcessId
 from coding_jobs.states import UNFINISHED
 from coding_jobs_cli.arguments import AsJson
 from coding_jobs_cli.output import say, say_json, tell
-from coding_jobs_cli.render import job_table, table, usage
+from coding_jobs_cli.render import job_table, size, table, usage
 from coding_jobs_cli.stack import SERVICES, LocalStack, connect, connect_if_running, local_stack
 
 _HEALTH_PATIENCE = 30
+_COUNTING_SECONDS = 3
 
 
 def _report(stack: LocalStack) -> Json:
@@ -33,6 +36,13 @@ def _report(stack: LocalStack) -> Json:
             answers = any(worker["healthy"] and worker["pid"] == pid for worker in reported["workers"])
         services.append({"name": name, "pid": pid, "healthy": bool(pid and answers), "log": str(stack.log_file(name))})
     return {"services": services, **reported, "home": str(stack.home.data), "config": str(stack.home.config_file)}
+
+
+def _disk(home: Home) -> dict[str, int | None]:
+    folders = {"records": home.state / "redis", "logs": home.job_logs, "kept": home.kept}
+    folders |= {"caches": home.caches, "worktrees": home.worktrees}
+    sizes = disk_use(list(folders.values()), _COUNTING_SECONDS)
+    return {name: sizes.get(path) if path.exists() else 0 for name, path in folders.items()}
 
 
 def _is_healthy(report: Json) -> bool:
@@ -61,13 +71,16 @@ def _show(report: Json, as_json: bool) -> None:
         say(f"today   {today}" + (" from the agents that report a cost" if report["today"]["cost_usd"] else ""))
     for hold in report["holds"]:
         say(f"held    {hold}")
+    if "disk" in report:
+        say("disk    " + ", ".join(f"{name} {size(count)}" for name, count in report["disk"].items()))
     say(f"config  {report['config']}")
     if report["config_problem"]:
         tell(f"warning: {report['config_problem']}")
 
 
 def status(as_json: AsJson = False) -> None:
-    report = _report(local_stack())
+    stack = local_stack()
+    report = {**_report(stack), "disk": _disk(stack.home)}
     _show(report, as_json)
     if report["jobs"] is None:
         tell("The stack is not running; `coding-jobs up`, or any job command, starts it.")

@@ -1,157 +1,136 @@
-"""start, run and resume."""
+"""start, run, resume and batch."""
 
-import json
 import signal
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from coding_jobs.api import Api, Json, find_checkout
-from coding_jobs.checkout import Checkout
+from coding_jobs.api import Api, Json
 from coding_jobs.errors import BadInput
+from coding_jobs.sources import SOURCE_OPTIONS, Sources
 from coding_jobs.text import read_user_file
+from coding_jobs_cli import job_options as o
 from coding_jobs_cli.arguments import AsJson, JobId
 from coding_jobs_cli.output import hint, say, say_json, tell
-from coding_jobs_cli.prompts import read_prompt
+from coding_jobs_cli.prompts import read_prompt, read_standard_input
 from coding_jobs_cli.stack import connect
 
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM)
-
-
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Job options", show_default=False)
-
-
 Prompt = Annotated[str | None, typer.Argument(metavar="PROMPT", help="The task; - reads it from standard input.")]
 File = Annotated[Path | None, typer.Option("--file", metavar="PATH", help="Read the prompt from this file.")]
-Agent = Annotated[str | None, _option("NAME", "claude-code, codex, or an agent from config.toml.")]
-Repo = Annotated[str | None, _option("PATH", "The repository. Default: the current folder's.")]
-Base = Annotated[str | None, _option("REF", "The commit to start from. Default: HEAD.")]
-SessionId = Annotated[str | None, _option("ID", "Continue this session; one that no job started is forked.")]
-Level = Annotated[str | None, _option("safe|edit|full", "What the agent may do. Default: edit.")]
-Sandbox = Annotated[str | None, _option("auto|strict", "How tightly the job is confined. Default: auto.")]
-Model = Annotated[str | None, _option("NAME", "The model. Default: the agent's own choice.")]
-Effort = Annotated[str | None, _option("LEVEL", "The model's reasoning effort, such as low or high.")]
-Timeout = Annotated[str | None, _option("D", "The agent's time, such as 90s, 15m or 2h.")]
-Role = Annotated[str | None, _option("NAME", "A role, as `coding-jobs roles` lists them.")]
-Ask = Annotated[
-    bool, typer.Option("--ask", help="Wait for approval instead of being denied.", rich_help_panel="Job options")
-]
-MaxCost = Annotated[str | None, _option("USD", "Stop the job when it has cost this much.")]
-MaxTokens = Annotated[str | None, _option("N", "Stop the job when it has used this many tokens.")]
-OutputSchema = Annotated[str | None, _option("FILE", "A JSON Schema that the answer must match.")]
-Priority = Annotated[str | None, _option("high|normal|low", "The job's place in the queue.")]
-Env = Annotated[list[str] | None, _option("NAME", "Pass this variable to the agent. Can be repeated.")]
-Name = Annotated[str | None, _option("TEXT", "What lists call the job. Default: the prompt's start.")]
-Key = Annotated[str | None, _option("TEXT", "The same key never starts a second job.")]
 
 
-def _read_json(path: Path) -> object:
-    if (text := read_user_file(path)) is None:
-        raise BadInput(f"There is no file {path}; check the path given to --output-schema.")
-    try:
-        return json.loads(text)
-    except ValueError as error:
-        raise BadInput(f"{path} is not valid JSON ({error}); fix it.") from None
+def _options(context: typer.Context) -> Json:
+    file = context.params["file"]
+    return {**o.for_the_api(context.params), "prompt": read_prompt(context.params["prompt"], file and Path(file))}
 
 
-def _job_options(context: typer.Context) -> Json:
-    """The command's parameters have the names of the API's fields."""
-    options = {name: value for name, value in context.params.items() if value not in (None, False, (), [])}
-    file = options.pop("file", None)
-    options["prompt"] = read_prompt(options.get("prompt"), file and Path(file))
-    if "output_schema" in options:
-        options["output_schema"] = _read_json(Path(options["output_schema"]))
-    return {name: value for name, value in options.items() if name not in ("as_json", "job_id")}
+def _warn(warnings: list[str], notes: list[str]) -> None:
+    for kind, lines in (("warning", warnings), ("note", notes)):
+        for line in dict.fromkeys(lines):
+            tell(f"{kind}: {line}")
 
 
-def _gather(context: typer.Context) -> tuple[Api, Json, Checkout | None]:
-    options = _job_options(context)
-    if options["prompt"] is None:
-        raise BadInput(f'There is no prompt; give one, as in: {context.command_path} "Fix the failing test"')
-    checkout = find_checkout(options)
-    return connect(), options, checkout
+def _notes(job: Json, sources: Sources) -> list[str]:
+    return [] if job["resumed_from"] else sources.notes()
 
 
-def _warn(job: Json, checkout: Checkout | None = None) -> None:
-    for warning in job["warnings"]:
-        tell(f"warning: {warning}")
-    if checkout and not job["resumed_from"] and checkout.has_uncommitted_changes():
-        tell(f"note: Your uncommitted changes are left out; the job starts from commit {job['base'][:10]}.")
-
-
-def _announce(job: Json, as_json: bool) -> None:
+def _announce(api: Api, job: Json, as_json: bool) -> None:
     if as_json:
-        say_json(job)
+        say_json(api.look_up(job["candidates"]) if job["candidates"] else job)
     else:
-        say(job["id"])
-        hint(f"Follow it with: coding-jobs logs {job['id']} --follow")
+        say("\n".join(job["candidates"] or [job["id"]]))
+        hint(
+            f"Compare them with: coding-jobs show {job['id']}"
+            if job["candidates"]
+            else f"Follow it with: coding-jobs logs {job['id']} --follow"
+        )
 
 
 def start_or_run(
     context: typer.Context,
     prompt: Prompt = None,
     file: File = None,
-    agent: Agent = None,
-    repo: Repo = None,
-    base: Base = None,
-    session_id: SessionId = None,
-    role: Role = None,
-    permission_level: Level = None,
-    sandbox: Sandbox = None,
-    model: Model = None,
-    effort: Effort = None,
-    timeout: Timeout = None,
-    ask: Ask = False,
-    max_cost: MaxCost = None,
-    max_tokens: MaxTokens = None,
-    output_schema: OutputSchema = None,
-    priority: Priority = None,
-    env: Env = None,
-    name: Name = None,
-    key: Key = None,
+    agent: o.Agent = None,
+    role: o.Role = None,
+    model: o.Model = None,
+    effort: o.Effort = None,
+    verify: o.Verify = None,
+    fix_rounds: o.FixRounds = None,
+    best_of: o.BestOf = None,
+    output_schema: o.OutputSchema = None,
+    priority: o.Priority = None,
+    env: o.Env = None,
+    name: o.Name = None,
+    key: o.Key = None,
+    repo: o.Repo = None,
+    base: o.Base = None,
+    dirty: o.Dirty = False,
+    branch: o.Branch = None,
+    target: o.Target = None,
+    workspace: o.Workspace = None,
+    worktree: o.Worktree = None,
+    root: o.Root = None,
+    after: o.After = None,
+    session_id: o.SessionId = None,
+    permission_level: o.Level = None,
+    sandbox: o.Sandbox = None,
+    ask: o.Ask = False,
+    timeout: o.Timeout = None,
+    max_cost: o.MaxCost = None,
+    max_tokens: o.MaxTokens = None,
     as_json: AsJson = False,
 ) -> None:
+    options = _options(context)
+    if options["prompt"] is None:
+        raise BadInput(f'There is no prompt; give one, as in: {context.command_path} "Fix the failing test"')
+    sources = Sources(options)
+    api = connect()
     if context.info_name == "run":
-        raise typer.Exit(_attend(context, as_json))
-    api, options, checkout = _gather(context)
-    job = api.start(options, checkout)
-    _announce(job, as_json)
-    _warn(job, checkout)
+        raise typer.Exit(_attend(api, options, sources, as_json))
+    job = api.start(options, sources)
+    _announce(api, job, as_json)
+    _warn(job["warnings"], _notes(job, sources))
 
 
-def _attend(context: typer.Context, as_json: bool) -> int:
+def _attend(api: Api, options: Json, sources: Sources, as_json: bool) -> int:
     from coding_jobs_cli.asking import ask_on_terminal
-    from coding_jobs_cli.live import show_events
-    from coding_jobs_cli.render import outcome
+    from coding_jobs_cli.live import show_events, wait_for_all
+    from coding_jobs_cli.render import candidate_table, outcome, ranked
 
-    api, options, checkout = _gather(context)
     # An interrupt during the request waits for the job's id, or the job would run on unseen.
     signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTS)
     for number in _INTERRUPTS:
         signal.signal(number, signal.default_int_handler)
-    job = api.start(options, checkout, attended=True)
-    interrupted = False
+    job = api.start(options, sources, attended=options.get("best_of", "1") == "1")  # nobody can attend several
+    job_ids, interrupted = job["candidates"] or [job["id"]], False
     try:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _INTERRUPTS)
-        _warn(job, checkout)
-        events = api.events(job["id"], follow=True, attend=True)
-        show_events(events, sys.stderr, f"{job['id']} · Ctrl-C cancels", partial(ask_on_terminal, api, job["id"]))
+        _warn(job["warnings"], _notes(job, sources))
+        if not job["candidates"]:
+            events = api.events(job["id"], follow=True, attend=True)
+            show_events(events, sys.stderr, f"{job['id']} · Ctrl-C cancels", partial(ask_on_terminal, api, job["id"]))
+        wait_for_all(api, job_ids)
     except KeyboardInterrupt:
         interrupted = True
-        api.cancel(job["id"])
-        tell(f"Cancelling {job['id']}; its work is kept.")
-    job = api.wait(api.show(job["id"]))
+        for job_id in reversed(job_ids):
+            api.cancel(job_id)
+        tell(f"Cancelling {', '.join(job_ids)}; the work so far is kept.")
+        wait_for_all(api, job_ids)
+    jobs = ranked([api.show(job_id) for job_id in job_ids])
     if as_json:
-        say_json(job)
-    elif job["result"]:
-        say(job["result"])
-    tell(outcome(job))
-    hint(f"See the changes with: coding-jobs diff {job['id']}")
-    return 130 if interrupted else int(job["status"] != "succeeded")
+        say_json(jobs if jobs[1:] else jobs[0])
+    elif jobs[1:]:
+        print(candidate_table(jobs))
+    elif jobs[0]["result"]:
+        say(jobs[0]["result"])
+    if not jobs[1:]:
+        tell(outcome(jobs[0]))
+    hint(f"See the changes with: coding-jobs diff {jobs[0]['id']}")
+    return 130 if interrupted else int(all(job["status"] != "succeeded" for job in jobs))
 
 
 def resume(
@@ -159,22 +138,74 @@ def resume(
     job_id: JobId,
     prompt: Prompt = None,
     file: File = None,
-    permission_level: Level = None,
-    sandbox: Sandbox = None,
-    model: Model = None,
-    effort: Effort = None,
-    timeout: Timeout = None,
-    ask: Ask = False,
-    max_cost: MaxCost = None,
-    max_tokens: MaxTokens = None,
-    output_schema: OutputSchema = None,
-    priority: Priority = None,
-    env: Env = None,
-    name: Name = None,
-    key: Key = None,
+    model: o.Model = None,
+    effort: o.Effort = None,
+    verify: o.Verify = None,
+    fix_rounds: o.FixRounds = None,
+    output_schema: o.OutputSchema = None,
+    priority: o.Priority = None,
+    env: o.Env = None,
+    name: o.Name = None,
+    key: o.Key = None,
+    permission_level: o.Level = None,
+    sandbox: o.Sandbox = None,
+    ask: o.Ask = False,
+    timeout: o.Timeout = None,
+    max_cost: o.MaxCost = None,
+    max_tokens: o.MaxTokens = None,
     as_json: AsJson = False,
 ) -> None:
-    options = _job_options(context)
-    job = connect().resume(job_id, options)
-    _warn(job)
-    _announce(job, as_json)
+    options, api = _options(context), connect()
+    job = api.resume(job_id, options)
+    _announce(api, job, as_json)
+    _warn(job["warnings"], [])
+
+
+def batch(
+    context: typer.Context,
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="YAML, JSON Lines or one prompt a line; - is standard input.")
+    ],
+    agent: o.Agent = None,
+    role: o.Role = None,
+    model: o.Model = None,
+    effort: o.Effort = None,
+    verify: o.Verify = None,
+    fix_rounds: o.FixRounds = None,
+    priority: o.Priority = None,
+    env: o.Env = None,
+    repo: o.Repo = None,
+    base: o.Base = None,
+    dirty: o.Dirty = False,
+    target: o.Target = None,
+    after: o.After = None,
+    permission_level: o.Level = None,
+    sandbox: o.Sandbox = None,
+    ask: o.Ask = False,
+    timeout: o.Timeout = None,
+    max_cost: o.MaxCost = None,
+    max_tokens: o.MaxTokens = None,
+    as_json: AsJson = False,
+) -> None:
+    from coding_jobs_cli.batch_file import parse_batch
+
+    if (text := read_standard_input() if file == Path("-") else read_user_file(file)) is None:
+        raise BadInput(f"There is no file {file}; check the path.")
+    defaults, known, jobs = o.for_the_api(context.params), {}, []
+    for number, entry in enumerate(parse_batch(text, file), 1):
+        try:
+            options = o.for_the_api({**defaults, **entry})
+            if (place := repr([options.get(name) for name in SOURCE_OPTIONS])) not in known:
+                known[place] = Sources(options)
+        except BadInput as error:
+            raise BadInput(f"Job {number} of the batch: {error}") from None
+        jobs.append((options, known[place]))
+    queued = connect().batch(jobs)
+    if as_json:
+        say_json(queued)
+    else:
+        say("\n".join(job["id"] for job in queued))
+    _warn(
+        [warning for job in queued for warning in job["warnings"]],
+        [note for each in known.values() for note in each.notes()],
+    )

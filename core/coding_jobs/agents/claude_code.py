@@ -104,6 +104,9 @@ class ClaudeCode:
         urls = [value for name, value in carried.items() if name.endswith("BASE_URL")]
         launch.endpoints = [*urls, _VENDOR[1]] if urls and kind == "login" else urls or list(_VENDOR)
 
+    def interactive(self, session_id: str, worktree: Path) -> list[str]:
+        return [f"--resume={session_id}", "--setting-sources=user"]
+
     def find_transcript(self, config_dir: Path, session_id: str) -> Path | None:
         """A CLI that is killed at its start leaves a stub, which cannot be resumed."""
         for transcript in config_dir.glob(f"projects/*/{session_id}.jsonl"):

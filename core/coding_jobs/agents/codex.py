@@ -1,5 +1,6 @@
 """Codex as the user has set it up."""
 
+import json
 import subprocess
 import tomllib
 from pathlib import Path
@@ -85,6 +86,10 @@ class Codex:
         else:
             raise Refused(f"Codex is not logged in; run `{self.login}`, or export OPENAI_API_KEY.")
         launch.secrets += filter(None, [launch.login_key])
+
+    def interactive(self, session_id: str, worktree: Path) -> list[str]:
+        distrust = f'projects={{{json.dumps(str(worktree))}={{trust_level="untrusted"}}}}'
+        return ["resume", session_id, "--cd", str(worktree), "-c", distrust]
 
     def find_transcript(self, config_dir: Path, session_id: str) -> Path | None:
         return next((config_dir / "sessions").rglob(f"rollout-*-{session_id}.jsonl"), None)

@@ -22,7 +22,9 @@ REGISTRY_VARIABLES = re.compile(
     r"(PIP|UV)_(EXTRA_)?INDEX_URL|UV_(DEFAULT_)?INDEX|(?i:npm_config_registry)|YARN_(NPM_)?REGISTRY(_SERVER)?"
     r"|CARGO_REGISTRIES_\w+_INDEX|GOPROXY"
 )
-_HOST_ONLY = re.compile(r"GIT_\w+|CARGO_HOME|(PIP|UV)_CONFIG_FILE|(?i:npm_config_userconfig)|GNUPGHOME|KUBECONFIG")
+_HOST_ONLY = re.compile(
+    r"GIT_\w+|CARGO_HOME|(PIP|UV)_CONFIG_FILE|(?i:npm_config_userconfig)|GNUPGHOME|KUBECONFIG|SSH_AUTH_SOCK"
+)
 _URL_LOGIN = re.compile(r"(?<=://)(?:[^\s/:@]*:)?([^\s/@]+)@")
 
 

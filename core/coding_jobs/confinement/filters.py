@@ -36,10 +36,12 @@ class _ConfinedGit(Git):
 
 
 @contextmanager
-def with_filters_confined(git: Git, git_dir: Path, index: Path | None, home: Home, confine: bool) -> Iterator[Git]:
+def with_filters_confined(
+    git: Git, git_dir: Path, index: Path | None, home: Home, confine: bool, writes: bool = False
+) -> Iterator[Git]:
     """A git for the worktree's files. What it adds to the objects and the index is taken over afterwards.
 
-    With an index it can only read the files. Without one it is there to check them out, and can write them.
+    It can write the files only to check them out: with `writes`, or when there is no index yet.
     """
     commands = (git.ask("config", "--get-regexp", _FILTERS) or "").splitlines() if confine else []
     if all(line.split()[1:2] == ["git-lfs"] for line in commands):  # git-lfs runs nothing from the worktree
@@ -60,7 +62,7 @@ def with_filters_confined(git: Git, git_dir: Path, index: Path | None, home: Hom
             cwd=git.cwd,
             temp=temp,
             readable=[git.cwd, git_dir, Path(environment["HOME"]), *map(Path, environment["PATH"].split(os.pathsep))],
-            writable=[staging, git_dir / "lfs", *([] if index else [git.cwd])],
+            writable=[staging, git_dir / "lfs", *([git.cwd] if writes or not index else [])],
             protected=[git.cwd / ".git"],
             hidden=credential_paths(environment) + our_secrets(home),
         )

@@ -45,5 +45,5 @@ def our_secrets(home: Home) -> list[Path]:
     homes = (home, Home.of_platform())
     return [
         home.sockets,
-        *(path for each in homes for path in (each.state, each.config_file, each.scratch, each.sessions)),
+        *(path for each in homes for path in (each.state, each.config_file, each.scratch, each.sessions, each.kept)),
     ]

@@ -2,12 +2,13 @@
 
 from coding_jobs.store.connection import OUTAGES
 from coding_jobs.store.holds import HoldStore
-from coding_jobs.store.jobs import Claim, JobStore
+from coding_jobs.store.jobs import Claim, Submission
 from coding_jobs.store.orders import OrderStore
 from coding_jobs.store.workers import LOCAL_WORKER, Placement, WorkerStore
+from coding_jobs.store.worktrees import WorktreeStore
 
-__all__ = ["LOCAL_WORKER", "OUTAGES", "Claim", "Placement", "Store"]
+__all__ = ["LOCAL_WORKER", "OUTAGES", "Claim", "Placement", "Store", "Submission"]
 
 
-class Store(JobStore, OrderStore, HoldStore, WorkerStore):
+class Store(WorktreeStore, OrderStore, HoldStore, WorkerStore):
     """All of it over one pool of connections."""

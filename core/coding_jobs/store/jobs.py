@@ -8,13 +8,22 @@ from typing import Any, NamedTuple, get_args
 from coding_jobs.errors import BadInput, NotFound, Refused
 from coding_jobs.models import Attempt, Job, now
 from coding_jobs.spec import Priority
-from coding_jobs.states import Status
+from coding_jobs.states import ENDINGS, Status
 from coding_jobs.store.connection import Connection, decode_events, encode, encode_fields
 from coding_jobs.store.holds import todays_usage_key
 from coding_jobs.text import one_line
 
 JOB_ID = re.compile(r"cj_[0-9a-f]{12}")
 _REQUEST_ID_SECONDS = 3600
+
+
+class Submission(NamedTuple):
+    job: Job
+    sealed_plan: str
+    sealed_inheritance: str
+    route: str
+    request_id: str | None = None
+    follows: str | None = None  # the latest job in its worktree
 
 
 class Claim(NamedTuple):
@@ -39,16 +48,28 @@ def _status_event(status: Status, text: str) -> str:
 
 
 class JobStore(Connection):
-    def submit(self, job: Job, sealed_plan: str, *, route: str, inheritance: str, request_id: str | None) -> Job:
-        """Store and queue a job. If its key or request id was used before, that job is returned instead."""
-        once_key, once_seconds = _once_key(job.key, request_id or job.id), 0 if job.key else _REQUEST_ID_SECONDS
-        fields = encode_fields({**dict(job), "_inheritance": inheritance})
-        rank = get_args(Priority).index(job.priority)
-        event = _status_event("queued", "queued")
-        outcome, found = self._run("submit", job.id, fields, sealed_plan, event, route, rank, once_key, once_seconds)
+    def submit(self, submissions: Sequence[Submission]) -> bool:
+        """Store and queue all or none. False if one's key has just been used by someone else."""
+        sealed: dict[str, int] = {}  # the jobs of a batch mostly share theirs
+        entries = [
+            {
+                "id": job.id,
+                "worktree_id": job.worktree_id,
+                "fields": {name: encode(value) for name, value in job},
+                "plan": sealed.setdefault(plan, len(sealed)),
+                "inheritance": sealed.setdefault(inheritance, len(sealed)),
+                "route": route,
+                "priority": get_args(Priority).index(job.priority),
+                "follows": follows,
+                "once_key": _once_key(job.key, request_id or job.id),
+                "once_seconds": 0 if job.key else _REQUEST_ID_SECONDS,
+            }
+            for job, plan, inheritance, route, request_id, follows in submissions
+        ]
+        outcome, *found = self._run("submit", encode(entries), encode(list(sealed)), now())
         if outcome == "busy":
-            raise Refused(f"{found} is still using this session and worktree; wait for it, or cancel it first.")
-        return job if outcome == "created" else self.get(found)
+            raise Refused(f"{found[0]} is still using this worktree; wait for it, or cancel it first.")
+        return bool(outcome == "created")
 
     def claim(self, job_id: str, attempt: Attempt, token: str) -> Claim | None:
         event = _status_event("running", f"running on {attempt.worker}")
@@ -90,17 +111,30 @@ class JobStore(Connection):
             raise NotFound(f"There is no job {job_id}; `coding-jobs list` shows the ids.")
         return _job(fields)
 
-    def resolve(self, prefix: str) -> str:
-        """The id that starts with `prefix`, in which `cj_` is optional."""
+    def get_all(self, job_ids: Sequence[str]) -> list[Job]:
+        """Those that are still on record."""
+        with self.redis.pipeline(transaction=False) as batch:
+            for job_id in job_ids:
+                batch.hgetall(f"cj:job:{job_id}")
+            return [_job(fields) for fields in batch.execute() if fields]
+
+    def unfinished(self, job_ids: Sequence[str]) -> list[str]:
+        with self.redis.pipeline(transaction=False) as batch:
+            for job_id in job_ids:
+                batch.hget(f"cj:job:{job_id}", "status")
+            statuses = zip(job_ids, batch.execute(), strict=True)
+        return [job_id for job_id, status in statuses if status and json.loads(status) not in ENDINGS]
+
+    def resolve(self, prefix: str, kind: str = "cj_") -> str:
+        """The id that starts with `prefix`, in which `kind` is optional."""
+        noun, command = ("job", "list") if kind == "cj_" else ("worktree", "worktree list")
         prefix = prefix.strip().lower()
-        start = "cj_" + prefix.removeprefix("cj_")
+        start = kind + prefix.removeprefix(kind)
         matches = self.redis.zrangebylex("cj:ids", f"[{start}", f"[{start}~", start=0, num=3) if prefix else []
         if not matches:
-            raise NotFound(f"There is no job {prefix[:60]!r}; `coding-jobs list` shows the ids.")
+            raise NotFound(f"There is no {noun} {prefix[:60]!r}; `coding-jobs {command}` shows the ids.")
         if len(matches) > 1:
-            raise BadInput(
-                f"{prefix!r} matches several jobs, such as {' and '.join(matches[:2])}; type more of the id."
-            )
+            raise BadInput(f"{prefix!r} matches several {noun}s, such as {' and '.join(matches[:2])}; type more of it.")
         return str(matches[0])
 
     def page(self, statuses: Sequence[Status], limit: int, before: int | None) -> tuple[list[Job], int | None]:
@@ -109,9 +143,7 @@ class JobStore(Connection):
             for index in [f"cj:jobs:{status}" for status in set(statuses)] or ["cj:jobs"]:
                 batch.zrevrangebyscore(index, f"({before or '+inf'}", 0, start=0, num=limit + 1, withscores=True)
             found = sorted((entry for entries in batch.execute() for entry in entries), key=lambda entry: -entry[1])
-            for job_id, _ in found[:limit]:
-                batch.hgetall(f"cj:job:{job_id}")
-            jobs = [_job(fields) for fields in batch.execute()]
+        jobs = self.get_all([job_id for job_id, _ in found[:limit]])
         return jobs, int(found[limit - 1][1]) if len(found) > limit else None
 
     def counts(self) -> dict[Status, int]:
@@ -127,16 +159,15 @@ class JobStore(Connection):
         text = next((event["text"] for event in reversed(self.tail(job_id, 4)) if event["text"]), "")
         return one_line(text.rstrip().rpartition("\n")[2], 200)
 
-    def started_with(self, key: str | None, request_id: str | None) -> Job | None:
-        job_id = self.redis.get(_once_key(key, request_id))
-        return self.get(job_id) if job_id else None
+    def started_with(self, keys_and_request_ids: Sequence[tuple[str | None, str | None]]) -> list[str | None]:
+        return list(self.redis.mget([_once_key(*names) for names in keys_and_request_ids]))
 
-    def latest_in_worktree(self, worktree_id: str) -> Job:
-        return self.get(self.redis.get(f"cj:worktree:{worktree_id}"))
+    def latest_resume_of(self, job: Job) -> Job:
+        return self.get(self.redis.get(f"cj:line:{job.first_id}"))
 
     def latest_in_session(self, session_id: str) -> Job | None:
-        worktree_id = self.redis.get(f"cj:session:{session_id}")
-        return self.latest_in_worktree(worktree_id) if worktree_id else None
+        first_id = self.redis.get(f"cj:session:{session_id}")
+        return self.latest_resume_of(self.get(first_id)) if first_id else None
 
     def inheritance(self, job_id: str) -> str:
         """What the job's follow-ups take over from it, sealed."""

@@ -64,3 +64,9 @@ class WorkerStore(Connection):
         held = set(self.redis.hkeys("cj:holds"))
         routes = [route for route in self.redis.smembers("cj:routes") if route.rpartition(" ")[2] not in held]
         return any(self.redis.exists(f"cj:ready:{route}") for route in routes)
+
+    def checkout_holder(self, job_id: str) -> str | None:
+        """The other job that is at work in the user's checkout, if this one needs that."""
+        route = json.loads(self.redis.hget(f"cj:job:{job_id}", "_route"))
+        holders = [self.redis.get(f"cj:{word}") for word in route.split() if word.startswith("checkout:")]
+        return next((holder for holder in holders if holder != job_id), None)

@@ -185,7 +185,7 @@ class ClaudeCodeSetup:
                 ],
                 "denyRead": [str(path) for path in self._off_limits()],
                 "allowRead": [str(path) for path in self._opened()],  # the CLI hides some by itself, such as ~/.aws
-                "denyWrite": [] if files.is_strict else [str(files.git_dir)],
+                "denyWrite": [] if files.is_strict else list(map(str, files.git_dirs)),
             },
             "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in hidden_variables]},
             "network": {
@@ -208,10 +208,10 @@ class ClaudeCodeSetup:
 
     def _repository_file(self, name: str) -> dict[str, Any]:
         """From the base commit: the copy in the worktree is the agent's to edit."""
-        git_dir = self._files.git_dir
+        git_dir = self._files.git_dirs[0]
         git = Git(git_dir, git_dir=git_dir, environment=self._assignment.plan.host_environment)
         try:
-            return parse_json_settings(git.ask("cat-file", "blob", f"{self._job.base}:{name}"), name)
+            return parse_json_settings(git.ask("cat-file", "blob", f"{self._job.roots[0].submitted}:{name}"), name)
         except Refused as error:
             self._assignment.progress.warn(str(error))
             return {}

@@ -156,7 +156,7 @@ class CodexSetup:
         off_limits += [self.config_dir, *([self._user_dir] if self._launch.credential == "login" else [])]
         writable = [path for path in files.writable if path.exists()]
         if files.is_strict and files.may_write:
-            writable += [files.git_dir, files.git_dir / "worktrees" / files.worktree.name]
+            writable += [*files.git_dirs, *(each.admin_dir for each in files.checkouts if each.admin_dir.exists())]
         return {
             "extends": ":workspace" if files.may_write else ":read-only",
             "filesystem": {str(path): "write" for path in writable} | {str(path): "deny" for path in off_limits},

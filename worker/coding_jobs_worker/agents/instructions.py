@@ -17,14 +17,21 @@ _IMPORT = re.compile(r"(?:^|(?<=\s))@([\w~./-]*[\w/])")
 
 def briefing(assignment: Assignment) -> str:
     job = assignment.job
-    lines = [f"You are running as a coding-jobs job, in a git worktree of your own: {assignment.files.worktree}."]
+    place = "the user's own checkout" if job.workspace == "current" else "a git worktree of your own"
+    lines = [f"You are running as a coding-jobs job, in {place}: {assignment.files.worktree}."]
+    if names := [root.name for root in job.roots if root.name]:
+        lines.append(f"It holds these repositories, each in its folder: {', '.join(names)}. Put no file beside them.")
     if job.permission_level == "safe":
         lines.append("This job is read-only: investigate and answer, and change nothing.")
+    elif job.workspace == "current":
+        lines.append("Leave your changes uncommitted, and do not undo changes that you did not make.")
     else:
         lines.append(
             f"When you finish, every change in it is committed to the branch {job.branch} for you, "
             "so do not commit, push or switch branches."
         )
+    if job.checks and job.permission_level != "safe":
+        lines.append(f"Your work is then checked with: {'; '.join(check.command for check in job.checks)}.")
     if job.sandbox == "unavailable":
         lines.append("This machine has no sandbox, so a command runs only if a person approves it.")
     if folder := job.roots[0].folder:
@@ -44,10 +51,11 @@ def instructions(assignment: Assignment, user_folder: Path | None = None) -> str
     if user_folder:
         for path in [user_folder / "CLAUDE.md", *sorted(user_folder.glob("rules/**/*.md"))]:
             parts += reader.read(path, within=None)
-    folder = PurePosixPath(assignment.job.roots[0].folder)
-    paths = [worktree / parent / name for parent in [*reversed(folder.parents), folder] for name in _FILES]
-    for path in [*paths, *sorted(worktree.glob(".claude/rules/**/*.md"))]:
-        parts += reader.read(path, within=worktree)
+    for root in assignment.job.roots:
+        top, folder = worktree / (root.name or ""), PurePosixPath(root.folder)
+        paths = [top / parent / name for parent in [*reversed(folder.parents), folder] for name in _FILES]
+        for path in [*paths, *sorted(top.glob(".claude/rules/**/*.md"))]:
+            parts += reader.read(path, within=worktree)
     return "\n\n".join(parts)
 
 

@@ -1,6 +1,5 @@
 """The folders of one job, and the layout that its profile gives them."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Iterator
@@ -13,7 +12,9 @@ from coding_jobs.confinement.secrets import credential_paths, our_secrets
 from coding_jobs.home import Home
 from coding_jobs.models import Job
 from coding_jobs.plan import Plan
+from coding_jobs.workspace.workspace import Workspace
 
+_STEERING_FILES = (".coding-jobs.toml", ".coding-jobs", ".claude", ".codex", ".gemini", ".mcp.json", "opencode.json")
 _OWN_MOUNTS = ("/dev", "/proc", "/tmp")
 
 
@@ -25,12 +26,16 @@ class JobFiles:
         self.is_strict = job.sandbox == "strict"
         self.may_write = job.permission_level != "safe"
         self.user_home = Path(plan.launch.environment["HOME"])
-        self.worktree = home.worktrees / job.worktree_id
-        self.git_dir = Path(job.roots[0].git_dir)
+        workspace = Workspace(home, job, plan.host_environment)
+        self.worktree = workspace.path
+        self.checkouts = [
+            each for root in job.roots for each in (workspace.worktree(root), *workspace.submodules(root))
+        ]
+        self.git_dirs = [each.git_dir for each in self.checkouts]
         self.scratch = home.scratch / job.id
         self.given = self.scratch / "given"  # what we write for the agent; it can only read this
         self.private_state = home.sessions / job.worktree_id  # under strict, the CLI's own folder
-        self.cache = home.caches / hashlib.sha256(os.fsencode(f"{job.owner}:{self.git_dir}")).hexdigest()[:16]
+        self.cache = home.cache_of(job.owner, job.roots[0].git_dir)
         self.opened = [self._expanded(path) for path in plan.access.readable]
         extra = [self._expanded(path) for path in plan.access.writable]
         self.writable = [self.cache, *extra] if self.may_write else []
@@ -48,7 +53,7 @@ class JobFiles:
             temp=temp,
             whole_machine=not self.is_strict,
             writable=[self.worktree, *self.writable] if self.may_write else [],
-            protected=[self.worktree / ".git", self.given],
+            protected=[*(each.path / ".git" for each in self.checkouts if each.exists), self.given],
             hidden=[path for path in self._credentials if path not in launch.provider_folders],
             readable=[
                 self.worktree,
@@ -60,24 +65,30 @@ class JobFiles:
         )
         layout.hidden += [*our_secrets(home), home.caches]
         layout.writable.append(temp)  # Codex looks up where /tmp is mounted from, and expects to find it there
-        repo = Path(self._job.repo)
+        repos = [Path(root.repo) for root in self._job.roots]
         if not self.is_strict:
-            layout.readable += [self.user_home, repo]
-            layout.protected.append(self.git_dir)
+            layout.readable += [self.user_home, *repos]
+            layout.protected += self.git_dirs
+            # In the user's own checkout these decide what later jobs and the user's own agents run.
+            own = _STEERING_FILES if self._job.workspace == "current" else ()
+            layout.protected += [self.worktree / name for name in own if not (self.worktree / name).is_symlink()]
         else:
             private_home = temp.with_name(f"{temp.name}-home")
             private_home.mkdir()
             layout.private[self.user_home] = private_home
             layout.hidden.append(home.worktrees)
             # A checkout that holds HOME, or our own folder, would bring all of that back in.
-            holds_more = self.user_home.is_relative_to(repo) or home.data.is_relative_to(repo)
-            layout.throwaway = [repo] if self.git_dir.is_relative_to(repo) and not holds_more else [self.git_dir]
+            repos = [
+                repo for repo in repos if not self.user_home.is_relative_to(repo) and not home.data.is_relative_to(repo)
+            ]
+            folders = {*repos, *self.git_dirs}
+            layout.throwaway = [folder for folder in folders if folders.isdisjoint(folder.parents)]
         return layout
 
     def is_hidden(self, path: Path) -> bool:
         """Whether something that exists is out of a command's sight, and `readable` is the way to show it."""
         path = Path(os.path.normpath(path))
-        shown = [self.worktree, self.git_dir, *self.opened, *self.writable]
+        shown = [self.worktree, *self.git_dirs, *self.opened, *self.writable]
         if not os.path.lexists(path) or any(map(path.is_relative_to, shown)):
             return False
         if any(map(path.is_relative_to, self._credentials)):
@@ -110,10 +121,7 @@ class JobFiles:
         named = [*launch.argv[1:], *(launch.environment.get(name, "") for name in CERTIFICATE_VARIABLES)]
         yield from (Path(word) for word in named if word.startswith("/") and os.path.isfile(word))
 
-    def _borrowed_objects(self) -> list[Path]:
-        alternates = self.git_dir / "objects/info/alternates"
-        return (
-            [self.git_dir / "objects" / line for line in alternates.read_text().splitlines()]
-            if alternates.exists()
-            else []
-        )
+    def _borrowed_objects(self) -> Iterator[Path]:
+        for git_dir in self.git_dirs:
+            if (alternates := git_dir / "objects/info/alternates").exists():
+                yield from (git_dir / "objects" / line for line in alternates.read_text().splitlines())

@@ -2,9 +2,7 @@
 
 import json
 import os
-import shutil
 import socket
-import stat
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,6 +12,7 @@ from pathlib import Path
 from coding_jobs.confinement import HAS_NAMESPACES, START_TRIES, Layout, wrapper
 from coding_jobs.errors import CodingJobsError
 from coding_jobs.home import Home
+from coding_jobs.models import Job
 from coding_jobs.plan import JOB_VARIABLE, Plan
 from coding_jobs_worker.agent_process import AgentProcess
 from coding_jobs_worker.progress import Progress
@@ -43,20 +42,10 @@ class Command:
     arrange: Callable[[Layout], None] = field(default=lambda layout: None)  # adds the CLI's own folders
 
 
-def remove_scratch(folder: Path) -> None:
-    """A build may have left folders that even their owner cannot write to."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():
-        for parent, names, _ in os.walk(folder):
-            for path in (Path(parent, name) for name in names):
-                if not path.is_symlink():
-                    path.chmod(stat.S_IRWXU)
-        shutil.rmtree(folder, ignore_errors=True)
-
-
 class JobSandbox:
-    def __init__(self, home: Home, plan: Plan, progress: Progress, project: Project) -> None:
-        job = progress.job
+    def __init__(self, home: Home, plan: Plan, progress: Progress, project: Project, job: Job | None = None) -> None:
+        """`job` stands in for the running one where a check runs in a scratch copy of its workspace."""
+        job = job or progress.job
         self.files = JobFiles(home, job, plan)
         self.is_on = job.sandbox in ("auto", "strict")
         self._marker = {JOB_VARIABLE: job.id}
@@ -77,6 +66,7 @@ class JobSandbox:
         self.command_ports = self._egress.command_ports() if HAS_NAMESPACES else []
         self.temp = Path("/tmp/job") if HAS_NAMESPACES else self.files.scratch / "tmp"
         self.files.cache.mkdir(exist_ok=True)
+        self.files.cache.touch()  # gc goes by its last use
         self._packages.write_cargo_config(self.files.cache / "cargo")
         self.command_environment = {
             **self._packages.variables,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from coding_jobs.git import Git
 from coding_jobs.hosts import HostRule
+from coding_jobs.workspace.workspace import Workspace
 
 _URL = r"""["']?((?:\w+\+)?https?://[^\s"'/,]+)"""
 _TOML_SOURCE = r"\b(?:url|registry|index|git|source|index-url|extra-index-url)\s*=\s*\[?\s*" + _URL
@@ -49,8 +50,14 @@ def _kind(path: str) -> tuple[str, str | None] | None:
     return next((kind for pattern, kind in _FILES.items() if "*" in pattern and fnmatch(name, pattern)), None)
 
 
-def read_project(repository: Git, base: str) -> Project:
+def read_project(workspace: Workspace) -> Project:
     project = Project(set(), set())
+    for root in workspace.roots:
+        _add_to(project, workspace.repository(root), root.submitted)
+    return project
+
+
+def _add_to(project: Project, repository: Git, base: str) -> None:
     patterns: dict[str, str] = {}
     for entry in repository("ls-tree", "-r", "-z", base).split("\0"):
         if _WANTED.search(entry[-8:]) and (kind := _kind(entry.partition("\t")[2])) and entry.startswith("100"):
@@ -59,4 +66,3 @@ def read_project(repository: Git, base: str) -> Project:
                 patterns[entry.split(maxsplit=3)[2]] = kind[1]
     for blob, text in repository.read_blobs(list(patterns)):
         project.registries.update(filter(None, map(HostRule.of_url, set(re.findall(patterns[blob], text)))))
-    return project

@@ -10,7 +10,7 @@ end
 
 local function serves(tags, route)
   for tag in string.gmatch(route, '(%S+) ') do
-    if not tags[tag] then return false end
+    if not tags[tag] and not checkout_lock(tag) then return false end
   end
   local hold = get_hold(credential_of(route))
   return not hold or hold['until'] <= now
@@ -31,12 +31,12 @@ end
 local function most_urgent(tags)
   local best, best_rank, best_route
   for _, route in ipairs(redis.call('SMEMBERS', 'cj:routes')) do
-    local first = redis.call('ZRANGE', 'cj:ready:' .. route, 0, 0, 'WITHSCORES')
-    if not first[1] then
-      redis.call('SREM', 'cj:routes', route)
-    elseif serves(tags, route) and (not best or tonumber(first[2]) < best_rank) then
-      best, best_rank, best_route = first[1], tonumber(first[2]), route
-    end
+    local first = redis.call('ZRANGE', 'cj:ready:' .. route, 0, 0)[1]
+    if not first then redis.call('SREM', 'cj:routes', route) end
+    local lock = checkout_lock(route)
+    local id = lock and redis.call('GET', lock) or first -- a suspended job keeps its checkout
+    local rank = id and tonumber(redis.call('ZSCORE', 'cj:ready:' .. route, id))
+    if rank and serves(tags, route) and (not best or rank < best_rank) then best, best_rank, best_route = id, rank, route end
   end
   return best, best_route
 end
@@ -54,6 +54,7 @@ for _, worker in ipairs(redis.call('SMEMBERS', 'cj:workers')) do
       redis.call('SADD', 'cj:slots:' .. worker, id)
       redis.call('ZADD', 'cj:unclaimed', now, id)
       put(id, '_slot', worker)
+      if checkout_lock(route) then redis.call('SET', checkout_lock(route), id) end
       local hold = get_hold(credential_of(route))
       if hold then let_probe(id, hold) end
       for _, value in ipairs({id, worker, redis.call('HGET', job_key(id), 'name')}) do table.insert(placed, value) end

@@ -13,7 +13,12 @@ end
 local function put(id, field, value) redis.call('HSET', job_key(id), field, cjson.encode(value)) end
 
 local function put_encoded(id, fields)
-  for field, value in pairs(fields) do redis.call('HSET', job_key(id), field, value) end
+  local flat = {}
+  for field, value in pairs(fields) do
+    flat[#flat + 1] = field
+    flat[#flat + 1] = value
+  end
+  if flat[1] then redis.call('HSET', job_key(id), unpack(flat)) end
 end
 
 local function clock()
@@ -44,7 +49,12 @@ end
 
 local function has_order(id, order_id) return redis.call('HEXISTS', job_key(id), '_order:' .. order_id) == 1 end
 
--- A route is the tags that a worker must have, and last the job's credential.
+-- A route is the tags that a worker must have, a checkout that takes one job at a time, and last the credential.
+local function checkout_lock(route)
+  local checkout = string.match(route, 'checkout:%S+')
+  return checkout and 'cj:' .. checkout
+end
+
 local function credential_of(route) return string.match(route, '(%S+)$') end
 
 local function get_hold(credential)
@@ -75,15 +85,51 @@ local function free_slot(id)
   redis.call('HDEL', job_key(id), '_slot')
 end
 
-local function end_job(id, status)
+local function close_job(id, status)
   set_status(id, status)
   free_slot(id)
-  redis.call('ZREM', 'cj:ready:' .. get(id, '_route'), id)
+  local route, worktree = get(id, '_route'), get(id, 'worktree_id')
+  redis.call('ZREM', 'cj:ready:' .. route, id)
+  local lock = checkout_lock(route)
+  if lock and redis.call('GET', lock) == id then redis.call('DEL', lock) end
   put_encoded(id, {request = 'null', steerable = 'false'})
   redis.call('DEL', 'cj:plan:' .. id, 'cj:attended:' .. id)
   -- Steers and answers stay: they are the receipts, and a resume takes along what was not delivered.
   if get(id, 'orders_accepted') == 0 then redis.call('DEL', 'cj:control:' .. id) end
   redis.call('XTRIM', 'cj:events:' .. id, 'MAXLEN', TAIL_WHEN_ENDED)
+  if get(id, 'changes').files > 0 and get(id, 'workspace') ~= 'current' then
+    redis.call('ZADD', 'cj:worktrees:in_review', get(id, '_number'), worktree)
+  end
   if get(id, 'origin') then redis.call('XADD', 'cj:outbox', '*', 'job', id, 'status', status) end
+end
+
+local function fail_for_dependency(id, dependency, at)
+  local error = 'It comes after ' .. dependency .. ', which ended as ' .. get(dependency, 'status')
+    .. '; resume that job, and then this one.'
+  put(id, 'reason', 'dependency_failed')
+  put(id, 'error', error)
+  put(id, 'finished_at', at)
+  add_status_event(id, 'failed', 'failed: ' .. error, at)
+  close_job(id, 'failed')
+end
+
+-- A loop rather than recursion, since a chain of dependants may be thousands long.
+local function end_job(id, status)
+  close_job(id, status)
+  local ended, at = {id}, get(id, 'finished_at')
+  while ended[1] do
+    local dependency = table.remove(ended)
+    for _, dependant in ipairs(redis.call('SMEMBERS', 'cj:dependants:' .. dependency)) do
+      if get(dependant, 'status') == 'queued' then
+        if get(dependency, 'status') ~= 'succeeded' then
+          fail_for_dependency(dependant, dependency, at)
+          table.insert(ended, dependant)
+        elseif redis.call('HINCRBY', job_key(dependant), '_blockers', -1) == 0 then
+          make_ready(dependant)
+        end
+      end
+    end
+    redis.call('DEL', 'cj:dependants:' .. dependency)
+  end
   wake_dispatcher()
 end

@@ -69,7 +69,7 @@ fields.status, fields.suspension = nil, nil
 put_encoded(id, fields)
 if fields.attempts then count_usage() end
 if fields.session_id and get(id, 'session_id') then
-  redis.call('SET', 'cj:session:' .. get(id, 'session_id'), get(id, 'worktree_id'))
+  redis.call('SET', 'cj:session:' .. get(id, 'session_id'), get(id, 'first_id'))
 end
 if suspension then
   suspend(status, cjson.decode(suspension).hold)

@@ -1,30 +1,43 @@
--- (nothing) -> queued.
--- Returns {'created', id}, {'exists', id of the job that has this key} or {'busy', id of the worktree's latest job}.
-local id, fields, plan, event = ARGV[1], cjson.decode(ARGV[2]), ARGV[3], ARGV[4]
-local route, priority, once_key, once_seconds = ARGV[5], tonumber(ARGV[6]), ARGV[7], tonumber(ARGV[8])
+-- (nothing) -> queued, for all of the jobs or none. A job comes after those that it depends on.
+-- ARGV: the submissions, the sealed texts that they refer to by position, the time.
+-- Returns {'created'}, {'exists', a job that has one's key} or {'busy', the latest job in one's worktree}.
+local submissions, sealed, at = cjson.decode(ARGV[1]), cjson.decode(ARGV[2]), ARGV[3]
 
-local earlier = redis.call('GET', once_key)
-if earlier then return {'exists', earlier} end
-
--- A worktree and its session belong to one line of jobs, and only the last of the line may be unfinished.
-local line_key = 'cj:worktree:' .. cjson.decode(fields.worktree_id)
-local latest = redis.call('GET', line_key)
-if latest and (latest ~= cjson.decode(fields.resumed_from) or not ENDINGS[get(latest, 'status')]) then
-  return {'busy', latest}
+for _, job in ipairs(submissions) do
+  local earlier = redis.call('GET', job.once_key)
+  if earlier then return {'exists', earlier} end
+  -- A worktree has one job at a time, and the new one must have been planned on what the last one left.
+  local latest = redis.call('LINDEX', 'cj:worktree:' .. job.worktree_id, -1)
+  if latest and (latest ~= job.follows or not ENDINGS[get(latest, 'status')]) then return {'busy', latest} end
 end
 
-local number = redis.call('INCR', 'cj:count')
-put_encoded(id, fields)
-redis.call('HSET', job_key(id), '_number', number, '_rank', string.format('%d', priority * 1e12 + number))
-put(id, '_route', route)
-redis.call('SET', 'cj:plan:' .. id, plan)
-redis.call('SET', line_key, id)
-redis.call('SET', once_key, id)
-if once_seconds > 0 then redis.call('EXPIRE', once_key, once_seconds) end
-redis.call('ZADD', 'cj:ids', 0, id)
-redis.call('ZADD', 'cj:jobs', number, id)
-set_status(id, 'queued')
-make_ready(id)
-add_next_event(id, event)
+local function wait_for_dependencies(id)
+  local blockers = 0
+  for _, dependency in ipairs(get(id, 'after')) do
+    local status = get(dependency, 'status')
+    if ENDINGS[status] and status ~= 'succeeded' then return fail_for_dependency(id, dependency, at) end
+    if not ENDINGS[status] then blockers = blockers + redis.call('SADD', 'cj:dependants:' .. dependency, id) end
+  end
+  if blockers == 0 then make_ready(id) else put(id, '_blockers', blockers) end
+end
+
+for _, job in ipairs(submissions) do
+  local id, number = job.id, redis.call('INCR', 'cj:count')
+  job.fields._number, job.fields._rank = number, string.format('%d', job.priority * 1e12 + number)
+  job.fields._route, job.fields._inheritance = cjson.encode(job.route), '"' .. sealed[job.inheritance + 1] .. '"'
+  put_encoded(id, job.fields)
+  redis.call('SET', 'cj:plan:' .. id, sealed[job.plan + 1])
+  redis.call('SET', job.once_key, id)
+  if job.once_seconds > 0 then redis.call('EXPIRE', job.once_key, job.once_seconds) end
+  redis.call('SET', 'cj:line:' .. get(id, 'first_id'), id)
+  redis.call('RPUSH', 'cj:worktree:' .. job.worktree_id, id)
+  redis.call('ZADD', 'cj:ids', 0, id, 0, job.worktree_id)
+  redis.call('ZADD', 'cj:jobs', number, id)
+  redis.call('ZADD', 'cj:worktrees', number, job.worktree_id)
+  redis.call('ZREM', 'cj:worktrees:in_review', job.worktree_id)
+  set_status(id, 'queued')
+  add_status_event(id, 'queued', 'queued', at)
+  wait_for_dependencies(id)
+end
 wake_dispatcher()
-return {'created', id}
+return {'created'}

@@ -1,7 +1,7 @@
 """Turning the files of a job's worktree into a git tree, for a checkpoint or a diff."""
 
 import stat
-from collections.abc import Mapping
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -28,16 +28,7 @@ class Survey(NamedTuple):
     placeholders: list[str]
 
 
-def admin_dir(git_dir: Path, worktree: Path) -> Path:
-    """Where git keeps the worktree's HEAD and index. The worktree's own `.git` file is not to be believed."""
-    return git_dir / "worktrees" / worktree.name
-
-
-def worktree_git(git_dir: Path, worktree: Path, environment: Mapping[str, str]) -> Git:
-    return Git(worktree, git_dir=admin_dir(git_dir, worktree), work_tree=worktree, environment=environment)
-
-
-def _survey(git: Git) -> Survey:
+def _survey(git: Git, withheld: Collection[str]) -> Survey:
     """What differs from HEAD, and which of it does not belong in a commit."""
     # Looking into a submodule's files would run git under that folder's configuration, which an agent can write.
     listing = git("status", "--porcelain=v2", "-z", "--branch", "-uall", "--no-renames", "--ignore-submodules=dirty")
@@ -61,12 +52,17 @@ def _survey(git: Git) -> Survey:
             return None
         if outer := dependency_folder(folder.parent):
             return outer
-        marked = folder.name in _DEPENDENCY_FOLDERS or any((git.cwd / folder / m).exists() for m in _DEPENDENCY_MARKERS)
-        return folder if marked and not git("ls-files", "--", f":(literal){folder}") else None
+        return (
+            folder
+            if is_dependency_folder(git.cwd / folder) and not git("ls-files", "--", f":(literal){folder}")
+            else None
+        )
 
     left_out: dict[str, None] = {}
     placeholders = []
     for path in new:
+        if path in withheld:
+            continue
         if folder := dependency_folder(PurePosixPath(path).parent):
             left_out[f"{folder}/ (dependencies or cache)"] = None
         elif path.endswith("/"):
@@ -81,14 +77,18 @@ def _survey(git: Git) -> Survey:
     return Survey(head, headers["branch.head"], changed, deleted, list(left_out), placeholders)
 
 
-def stage(git: Git) -> Survey:
-    """Bring the index up to date with the files, apart from those that are left out."""
-    found = _survey(git)
+def stage(git: Git, withheld: Collection[str] = ()) -> Survey:
+    """Bring the index up to date with the files. New files in `withheld` stay out, even if they are not ignored."""
+    found = _survey(git, withheld)
     # Deletions go first and by force, since a file or a link may now stand where their folder was.
     for paths, options in ((found.deleted, ["--force-remove"]), (found.to_store, ["--add", "--remove", "--replace"])):
         if paths:
             git("update-index", *options, "-z", "--stdin", feed="\0".join(paths) + "\0")
     return found
+
+
+def is_dependency_folder(folder: Path) -> bool:
+    return folder.name in _DEPENDENCY_FOLDERS or any((folder / marker).exists() for marker in _DEPENDENCY_MARKERS)
 
 
 def _size(path: Path) -> int:

@@ -1,0 +1,121 @@
+"""worktree list, path, remove, restore and gc."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from coding_jobs.disk import disk_use
+from coding_jobs.durations import parse_duration
+from coding_jobs.errors import Refused
+from coding_jobs.home import Home
+from coding_jobs.landing import clean_up
+from coding_jobs.landing.results import hold
+from coding_jobs.settings import load_settings
+from coding_jobs_cli.arguments import AsJson
+from coding_jobs_cli.output import hint, say, say_json, tell
+from coding_jobs_cli.render import age, size, table
+from coding_jobs_cli.stack import connect
+
+app = typer.Typer(no_args_is_help=True)
+WorktreeId = Annotated[str, typer.Argument(metavar="ID", help="A worktree's id, or that of one of its jobs.")]
+
+
+@app.command("list")
+def list_worktrees(
+    everything: Annotated[bool, typer.Option("--all", help="Also the removed ones.")] = False, as_json: AsJson = False
+) -> None:
+    """List the worktrees with their sizes."""
+    jobs = [job for job in connect().worktrees() if job["worktree_path"] and job["workspace"] != "current"]
+    sizes = disk_use([Path(job["worktree_path"]) for job in jobs])
+    found = [
+        {
+            "id": job["worktree_id"],
+            "job_id": job["id"],
+            "status": job["status"] if Path(job["worktree_path"]) in sizes else "removed",
+            "path": job["worktree_path"],
+            "bytes": sizes.get(Path(job["worktree_path"]), 0),
+            **{name: job[name] for name in ("repo", "branch", "merged", "created_at", "name")},
+        }
+        for job in jobs
+        if everything or Path(job["worktree_path"]) in sizes
+    ]
+    if as_json:
+        say_json(found)
+    elif found:
+        rows = [
+            [w["id"], w["job_id"], w["status"], age(w), size(w["bytes"]), Path(w["repo"]).name, w["branch"]]
+            for w in found
+        ]
+        print(table(["ID", "LATEST JOB", "STATUS", "AGE", "SIZE", "REPOSITORY", "BRANCH"], rows))
+    else:
+        hint("There are no worktrees.")
+
+
+@app.command()
+def path(named: WorktreeId, as_json: AsJson = False) -> None:
+    """Print a worktree's path."""
+    job = connect().worktree(named)
+    if not job["worktree_path"] or not Path(job["worktree_path"]).is_dir():
+        fix = (
+            f"`coding-jobs worktree restore {named}` brings it back"
+            if job["worktree_path"]
+            else "its job has not started"
+        )
+        raise Refused(f"{job['worktree_id']} is not on disk; {fix}.")
+    if as_json:
+        say_json({"id": job["worktree_id"], "path": job["worktree_path"]})
+    else:
+        say(job["worktree_path"])
+
+
+@app.command()
+def remove(names: Annotated[list[str], typer.Argument(metavar="ID...")], as_json: AsJson = False) -> None:
+    """Remove worktrees. What is in them is saved first, and their branches stay."""
+    api, home, removed = connect(), Home.locate(), []
+    for named in names:
+        with hold(api, home, named) as (result, _):
+            kept = clean_up.remove(result, delete_branch=False, in_review=False)
+        job = result.job
+        removed.append({"id": job.worktree_id, "commit": job.commit, "kept_files": kept})
+        if not as_json:
+            say(f"{job.worktree_id} is removed; `coding-jobs worktree restore {job.worktree_id}` brings it back.")
+    if as_json:
+        say_json(removed)
+
+
+@app.command()
+def restore(named: WorktreeId, as_json: AsJson = False) -> None:
+    """Bring a removed worktree back, and print its path."""
+    warnings: list[str] = []
+    with hold(connect(), Home.locate(), named) as (result, _):
+        clean_up.restore(result, warnings)
+    for warning in warnings:
+        tell(f"warning: {warning}")
+    path(named, as_json)
+
+
+@app.command()
+def gc(
+    older_than: Annotated[
+        str | None, typer.Option(metavar="D", help="Instead of keep_worktrees and keep_caches.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Remove old worktrees, caches, logs and records, by the keep_* settings."""
+    api, home = connect(), Home.locate()
+    settings = load_settings(home.config_file)
+    if older_than is not None:
+        settings.keep_worktrees = settings.keep_caches = parse_duration(older_than)
+    removals = []
+    for removal in clean_up.collect(api, home, settings, dry_run):
+        removals.append(removal)
+        if removal.problem:
+            tell(f"warning: {removal.name} stays: {removal.problem}")
+        elif not as_json:
+            say(f"{'would remove' if dry_run else 'removed'} {removal.kind} {removal.name} ({size(removal.bytes)})")
+    if as_json:
+        say_json([removal._asdict() for removal in removals])
+    elif not removals:
+        hint("Nothing is old enough; --older-than lowers the bar.")

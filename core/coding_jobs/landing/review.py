@@ -1,0 +1,76 @@
+"""What a person wants to know about each unmerged result."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import combinations
+
+from coding_jobs.errors import CodingJobsError
+from coding_jobs.landing.checks import hook_folder
+from coding_jobs.landing.results import Result
+from coding_jobs.models import Changes, Root
+from coding_jobs.workspace.combining import merge
+from coding_jobs.workspace.kinds import sensitive_kinds
+from coding_jobs.workspace.workspace import count_changes
+
+
+@dataclass
+class Finding:
+    result: Result
+    changes: Changes = field(default_factory=Changes)
+    is_edited: bool = False  # since the job's last checkpoint
+    is_landed: bool = False
+    conflicts: list[str] = field(default_factory=list)  # files, with the target branch
+    conflicts_with: list[str] = field(default_factory=list)  # other jobs
+    touches: list[str] = field(default_factory=list)
+    problem: str | None = None
+    tips: dict[str, tuple[Root, str, set[str]]] = field(default_factory=dict)  # by repository: commit and files
+
+
+def _inspect(result: Result) -> Finding:
+    finding, is_new = Finding(result), False
+    try:
+        for root in result.roots:
+            repository = result.repository(root)
+            tip = result.workspace.latest(root)
+            paths = repository.paths(
+                "diff-tree", "-r", "-z", "--name-only", root.submitted if result.job.after else root.base, tip
+            )
+            finding.tips[root.git_dir] = root, tip, set(paths)
+            finding.is_edited |= tip != root.commit
+            finding.changes += count_changes(repository, root.base, tip)
+            finding.touches += [
+                kind for kind in sensitive_kinds(paths, hook_folder(repository)) if kind not in finding.touches
+            ]
+            target = result.target(root, None)[1]
+            tree, conflicts = merge(repository, target, tip, root.snapshots)
+            finding.conflicts += conflicts
+            is_new |= tree != repository.resolve(f"{target}^{{tree}}")
+        finding.is_landed = not is_new and not finding.conflicts
+    except CodingJobsError as error:
+        finding.problem = str(error)
+    return finding
+
+
+def _clash(first: Finding, second: Finding) -> bool:
+    for git_dir in first.tips.keys() & second.tips.keys():
+        (root, ours, our_files), (other, theirs, their_files) = first.tips[git_dir], second.tips[git_dir]
+        # Only results that share a file are worth a trial merge.
+        may_clash = root.target == other.target and not our_files.isdisjoint(their_files)
+        if may_clash and merge(first.result.repository(root), ours, theirs, other.snapshots).conflicts:
+            return True
+    return False
+
+
+def review(results: Sequence[Result]) -> list[Finding]:
+    """Without those whose changes are on their target already."""
+    with ThreadPoolExecutor(4) as pool:
+        findings = [finding for finding in pool.map(_inspect, results) if not finding.is_landed]
+        rivals = [
+            pair for pair in combinations(findings, 2) if pair[0].result.job.id not in pair[1].result.job.candidates
+        ]
+        for (first, second), clashes in zip(rivals, pool.map(lambda pair: _clash(*pair), rivals), strict=True):
+            if clashes:
+                first.conflicts_with.append(second.result.job.id)
+                second.conflicts_with.append(first.result.job.id)
+    return findings

@@ -1,0 +1,1 @@
+"""A job's checkouts: making them, committing what is in them, and removing them so that it can be undone."""

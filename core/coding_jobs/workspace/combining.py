@@ -1,0 +1,69 @@
+"""Merging commits without a checkout."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from coding_jobs.errors import Refused
+from coding_jobs.git import Git, GitError
+from coding_jobs.models import Job, Root
+from coding_jobs.text import one_line
+
+LANDED_TRAILER = "Coding-Jobs-Commit"
+
+
+class Merge(NamedTuple):
+    tree: str  # with conflict markers, if there are conflicts
+    conflicts: list[str]
+
+
+class Conflict(Refused):
+    pass
+
+
+def name_files(paths: Sequence[str]) -> str:
+    more = f" and {len(paths) - 5} more" if paths[5:] else ""
+    return ", ".join(one_line(path, 120) for path in paths[:5]) + more
+
+
+def merge(repository: Git, ours: str, theirs: str, already_had: Sequence[str] = ()) -> Merge:
+    """`already_had` are commits in `theirs` whose changes must not come along."""
+    # A squash leaves no trace in the history, so a trailer says which commit it stands for.
+    trailers = repository("log", f"--format=%(trailers:key={LANDED_TRAILER},valueonly)", ours, "--not", theirs, "--")
+    if named := [word for word in trailers.split() if word.isalnum()]:
+        kinds = repository("cat-file", "--batch-check=%(objectname) %(objecttype)", feed="\n".join(named) + "\n")
+        already_had = [*already_had, *(line.split()[0] for line in kinds.splitlines() if line.endswith(" commit"))]
+    if already_had:
+        ours = repository.commit(f"{ours}^{{tree}}", [ours, *already_had], "A stand-in that sets the merge base")
+    with repository.spawn("merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs) as git:
+        output, complaint = git.communicate()
+    if git.returncode == 129:
+        raise Refused("Merging needs git 2.38 or later; upgrade it.")
+    if git.returncode not in (0, 1) or not output:
+        raise GitError(f"git cannot merge that: {complaint.decode(errors='replace').strip()}")
+    tree, *conflicts = filter(None, output.decode(errors="replace").split("\0"))
+    return Merge(tree, conflicts or ["(a conflict between folders)"] * git.returncode)
+
+
+def start_from_results(repository: Git, root: Root, dependencies: Sequence[Job]) -> None:
+    """Move the root's base to the merge of what those jobs made in the same repository."""
+    results = {
+        theirs.commit: (job, theirs)
+        for job in dependencies
+        for theirs in job.roots
+        if theirs.git_dir == root.git_dir and theirs.commit
+    }
+    own_snapshots, root.snapshots = root.snapshots, list(root.snapshots)
+    combined = root.base if own_snapshots else None
+    for commit, (job, theirs) in results.items():
+        root.snapshots += [snapshot for snapshot in theirs.snapshots if snapshot not in root.snapshots]
+        if not combined:
+            combined = commit
+            continue
+        tree, conflicts = merge(repository, combined, commit)
+        if conflicts:
+            raise Conflict(
+                f"The result of {job.id} conflicts with what else this job starts from, in {name_files(conflicts)}; "
+                "merge those jobs first, or run one after the other."
+            )
+        combined = repository.commit(tree, [combined, commit], f"Merge the result of {job.id}")
+    root.base = combined or root.base

@@ -1,0 +1,22 @@
+"""Keeps jobs out of a worktree while the user merges, opens or removes it."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+from coding_jobs.errors import Refused
+from coding_jobs.home import Home
+
+
+@contextmanager
+def lease(home: Home, worktree_id: str, shared: bool = False) -> Iterator[IO[str]]:
+    """A lock on a file, so that it ends with its holder. The dispatcher takes it shared while it queues a job."""
+    with (home.job_logs / f"{worktree_id}.lock").open("a") as file:
+        try:
+            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Refused(
+                f"{worktree_id} is in use by another command, such as open or merge; wait for that."
+            ) from None
+        yield file

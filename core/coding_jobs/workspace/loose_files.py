@@ -1,0 +1,65 @@
+"""Files that git does not carry: copied into a new checkout, and kept when one is removed."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from coding_jobs.git import Git
+from coding_jobs.workspace.staging import is_dependency_folder
+from coding_jobs.workspace.worktree import Worktree, remove_folder
+
+INCLUDE_FILE = ".worktreeinclude"
+
+
+def _free_place(top: Path, relative: Path | str) -> Path | None:
+    """A commit can hold a link where a folder was, and writing through that would leave the checkout."""
+    path = top / relative
+    if os.path.lexists(path) or not path.parent.resolve().is_relative_to(top):
+        return None
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def copy_included(users: Git, worktree: Worktree) -> list[str]:
+    """The ignored files of the user's checkout that .worktreeinclude names."""
+    if not (users.cwd / INCLUDE_FILE).is_file():
+        return []
+    untracked = ("ls-files", "-z", "--others", "--ignored")
+    named = [path for path in users.paths(*untracked, f"--exclude-from={INCLUDE_FILE}") if not path.endswith("/")]
+    ignored = set(users.paths(*untracked, "--exclude-standard")) if named else set()
+    copied = [path for path in named if path in ignored and _free_place(worktree.path, path)]
+    worktree.withhold(copied)
+    for path in copied:
+        shutil.copy2(users.cwd / path, worktree.path / path, follow_symlinks=False)
+    return copied
+
+
+def _not_dependencies(path: Path) -> Iterator[Path]:
+    if path.is_symlink() or not path.is_dir():
+        yield path
+    elif not is_dependency_folder(path):
+        for child in path.iterdir():
+            yield from _not_dependencies(child)
+
+
+def keep(paths: list[Path], top: Path, keeping: Path) -> int:
+    """Move these out of `top`, apart from dependencies and caches, which `setup` can make again."""
+    files = [file for path in paths for file in _not_dependencies(path)]
+    for file in files:
+        (kept := keeping / file.relative_to(top)).parent.mkdir(parents=True, exist_ok=True)
+        file.replace(kept)
+    return len(files)
+
+
+def bring_back(keeping: Path, top: Path) -> None:
+    if not keeping.exists():
+        return
+    are_all_back = True
+    for file in list(_not_dependencies(keeping)):
+        if place := _free_place(top, file.relative_to(keeping)):
+            file.rename(place)
+        else:
+            are_all_back = False
+    if are_all_back:
+        remove_folder(keeping)

@@ -1,0 +1,205 @@
+"""All the checkouts of a job: one for each root, and one for each of their submodules."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path, PurePosixPath
+
+from coding_jobs.git import Git, GitError
+from coding_jobs.home import Home
+from coding_jobs.models import Changes, Job, Root
+from coding_jobs.workspace import loose_files
+from coding_jobs.workspace.submodules import SubmoduleFinder, gitlink
+from coding_jobs.workspace.worktree import Worktree, remove_folder
+
+
+def admin_dir(git_dir: str, worktree_id: str, name: str | None) -> str:
+    return os.path.join(git_dir, "worktrees", f"{worktree_id}-{name}" if name else worktree_id)
+
+
+def count_changes(repository: Git, before: str, after: str) -> Changes:
+    summary = repository("diff-tree", "-r", "--shortstat", "--find-renames", before, after) if before != after else ""
+    counts = re.findall(r"(\d+) (file|insertion|deletion)", summary)
+    return Changes(**{f"{word}s": int(count) for count, word in counts})
+
+
+class Workspace:
+    """It works on a copy of the job's roots, which the caller stores when it sees fit."""
+
+    def __init__(self, home: Home, job: Job, environment: Mapping[str, str]) -> None:
+        self.roots = [root.model_copy(deep=True) for root in job.roots]
+        self.is_users_own = job.workspace == "current"
+        self.path = Path(job.repo) if self.is_users_own else home.worktrees / job.worktree_id
+        self._home = home
+        self._job = job
+        self._environment = environment
+        self._kept = home.kept / job.worktree_id
+
+    @property
+    def exists(self) -> bool:
+        return all(root.path and self.worktree(root).exists for root in self.roots)
+
+    def worktree(self, root: Root) -> Worktree:
+        return self._worktree(root.git_dir, root.admin_dir, self.path / (root.name or ""))
+
+    def repository(self, root: Root) -> Git:
+        return self.worktree(root).repository
+
+    def _worktree(self, git_dir: str, admin: str, path: Path) -> Worktree:
+        return Worktree(self._home, Path(git_dir), Path(admin), path, self._environment, self._job.sandbox != "none")
+
+    def submodules(self, root: Root) -> list[Worktree]:
+        """Parents first."""
+        top, name = self.worktree(root).path, Path(root.admin_dir).name
+        return [
+            self._worktree(module.git_dir, admin_dir(module.git_dir, name, f"m{number}"), top / module.path)
+            for number, module in enumerate(root.submodules)
+        ]
+
+    def _populated(self) -> Iterator[Worktree]:
+        """Innermost first."""
+        for root in self.roots:
+            worktrees = [*reversed(self.submodules(root)), self.worktree(root)]
+            yield from (worktree for worktree in worktrees if worktree.exists and worktree.admin_dir.is_dir())
+
+    def prepare(self, say: Callable[[str], None], warn: Callable[[str], None]) -> None:
+        """Make the checkouts, unless an earlier job left them complete."""
+        for root in self.roots:
+            worktree = self.worktree(root)
+            if self.is_users_own:
+                root.tree = None
+                if len(self._job.attempts) == 1:  # so that the job's changes can be told from the user's
+                    root.base = worktree.repository.commit(worktree.peek()[0], [root.submitted], "Before the job")
+            elif not (root.path and worktree.exists):
+                self._create(root, worktree, say, warn)
+            root.path = str(worktree.path)
+        loose_files.bring_back(self._kept, self.path)
+
+    def _create(self, root: Root, worktree: Worktree, say: Callable[[str], None], warn: Callable[[str], None]) -> None:
+        start, is_rebuilt = root.commit or root.base, bool(root.path)
+        is_trusted = start == root.submitted and not is_rebuilt
+        try:
+            worktree.create(start, root.branch or None, is_trusted, reuse_branch=is_rebuilt)
+        except GitError as error:
+            if "'refs/heads/cj' exists" not in str(error):
+                raise
+            root.branch = root.branch.replace("/", "-", 1)  # a branch named cj leaves no room for any cj/…
+            worktree.create(start, root.branch, is_trusted)
+        if (worktree.path / ".gitmodules").exists():
+            root.submodules = root.submodules or SubmoduleFinder(self._home, root, self._environment, warn).find()
+            self._create_submodules(root, is_trusted, warn)
+        if root.repo != root.git_dir and not is_rebuilt:
+            included = loose_files.copy_included(Git(Path(root.repo), environment=self._environment), worktree)
+            if included:
+                say(f"copied the ignored files that {loose_files.INCLUDE_FILE} names ({len(included)})")
+        elif (withheld := self._kept.with_name(f"{worktree.admin_dir.name}.withheld")).exists():
+            worktree.withhold(os.fsdecode(withheld.read_bytes()).split("\0"))
+
+    def _create_submodules(self, root: Root, is_trusted: bool, warn: Callable[[str], None]) -> None:
+        parents = [self.worktree(root)]
+        for module in self.submodules(root):
+            parent = next(parent for parent in reversed(parents) if module.path.is_relative_to(parent.path))
+            commit = gitlink(parent.git, "HEAD", str(PurePosixPath(module.path.relative_to(parent.path))))
+            if commit and module.exists and module.repository.resolve(f"{commit}^{{commit}}"):
+                module.create(commit, None, is_trusted)
+                parents.append(module)
+            elif commit:
+                warn(f"The submodule {module.path.relative_to(self.path)} is empty: its commit is not on this machine.")
+
+    def checkpoint(self, message: str) -> tuple[Changes, list[str]]:
+        """Commit the files as they are. Returns the changes since the base, and what stays uncommitted."""
+        changes, left_out = Changes(), [f"{path.name} (in no repository)" for path in self._strays()]
+        for root in self.roots:
+            worktree = self.worktree(root)
+            if self.is_users_own:
+                root.tree, found = worktree.peek()
+                worktree.remove_placeholders(found)
+            else:
+                for module in reversed(self.submodules(root)):
+                    if module.exists and module.admin_dir.is_dir():
+                        module.checkpoint(f"refs/coding-jobs/work/{module.admin_dir.name}", message)
+                root.commit, left = worktree.checkpoint(f"refs/heads/{root.branch}", message)
+                left_out += [f"{root.name}/{path}" if root.name else path for path in left]
+            changes += count_changes(worktree.repository, root.base, root.tree or root.commit or root.base)
+        return changes, left_out
+
+    def latest(self, root: Root) -> str:
+        """A commit or tree with what is really there, edits by the user included. Nothing is changed for it."""
+        worktree = self.worktree(root)
+        if root.tree or not root.path:
+            return root.tree or root.base
+        if not worktree.exists or not worktree.admin_dir.is_dir():
+            tip = worktree.repository.resolve(f"refs/heads/{root.branch}")
+            return tip or root.commit or root.base
+        tree, found = worktree.peek()
+        if found.head and not found.to_store and not found.deleted:
+            return found.head
+        return worktree.repository.commit(tree, filter(None, [found.head]), "Not yet committed")
+
+    def changed_files(self, root: Root, tip: str) -> list[str]:
+        """From the top of the workspace."""
+        paths = self.repository(root).paths("diff-tree", "-r", "-z", "--name-only", root.base, tip)
+        return [f"{root.name}/{path}" for path in paths] if root.name else paths
+
+    def included_files(self) -> list[Path]:
+        return [worktree.path / path for worktree in map(self.worktree, self.roots) for path in worktree.withheld()]
+
+    def discard_changes(self) -> list[str]:
+        """Undo what a check did to the files since the last checkpoint, keeping it under a hidden ref."""
+        worktrees = [] if self.is_users_own else map(self.worktree, self.roots)
+        return [path for each in worktrees for path in each.discard_changes(f"refs/coding-jobs/undone/{self._job.id}")]
+
+    def remove(self, delete_branches: bool) -> int:
+        """After a checkpoint. A hidden ref keeps the commits. Returns the number of other files that are kept."""
+        loose = self._strays()
+        for worktree in self._populated():
+            loose += [worktree.path / path for path in worktree.git.paths("ls-files", "-z", "--others", "--directory")]
+            if withheld := worktree.withheld():
+                self._home.kept.mkdir(mode=0o700, exist_ok=True)
+                self._kept.with_name(f"{worktree.admin_dir.name}.withheld").write_bytes(
+                    os.fsencode("\0".join(withheld))
+                )
+        kept = loose_files.keep(loose, self.path, self._kept)
+        for root in self.roots:
+            self.repository(root)(
+                "update-ref", f"refs/coding-jobs/kept/{Path(root.admin_dir).name}", root.commit or root.base
+            )
+        self.discard()
+        for root in self.roots:
+            if delete_branches and root.is_own_branch:
+                self.repository(root).ask(
+                    "branch", "--delete", "--force", root.branch
+                )  # git keeps one that is checked out
+        return kept
+
+    def discard(self) -> None:
+        for root in self.roots:
+            for worktree in [*self.submodules(root), self.worktree(root)]:
+                worktree.unregister()
+        remove_folder(self.path)
+
+    def _strays(self) -> list[Path]:
+        """What lies beside the roots of a workspace that has several."""
+        names = {root.name for root in self.roots}
+        if None in names or not self.path.is_dir():
+            return []
+        others = [path for path in self.path.iterdir() if path.name not in names]
+        return [path for path in others if not path.is_dir() or any(files for _, _, files in os.walk(path))]
+
+
+def scratch_copy(job: Job, commits: list[str]) -> Job:
+    """The job as if it had a second workspace, at these commits and on no branch, for running checks in."""
+    worktree_id = f"{job.worktree_id}-check"
+    roots = [
+        root.model_copy(
+            update={
+                "admin_dir": admin_dir(root.git_dir, worktree_id, root.name),
+                "base": commit,
+                "branch": "",
+                **dict.fromkeys(["path", "commit", "tree"]),
+            }
+        )
+        for root, commit in zip(job.roots, commits, strict=True)
+    ]
+    fresh = {"worktree_id": worktree_id, "roots": roots, "workspace": "isolated", "permission_level": "edit"}
+    return job.model_copy(update=fresh)

@@ -1,0 +1,232 @@
+"""Works out one job and its plan from a request. Nothing is stored here."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from pydantic import BaseModel
+
+from coding_jobs.agents import default_agent, find_session, prepare_launch
+from coding_jobs.agents.environment import host_environment
+from coding_jobs.errors import BadInput, Refused
+from coding_jobs.home import Home
+from coding_jobs.models import Check, Job, now
+from coding_jobs.plan import COMMAND_DRIVER, CONTINUE, Launch, Plan
+from coding_jobs.roles.catalog import Role, Roles, load_roles
+from coding_jobs.settings import AgentSettings, Settings, parse_repo_settings
+from coding_jobs.spec import FollowUp, JobSpec, Submitter
+from coding_jobs.store import LOCAL_WORKER, Store, Submission
+from coding_jobs.text import one_line
+from coding_jobs.vault import Vault
+from coding_jobs_dispatcher import lineage, policy
+from coding_jobs_dispatcher.roots import checks_of, make_root, sources_of
+
+_RESUMED_AS_THEY_ARE = (
+    *("first_id", "name", "prompt", "agent", "session_id", "origin", "worktree_id", "workspace"),
+    *("checks", "fix_rounds", "model", "effort", "priority", "max_cost", "max_tokens"),
+)
+_FIX_ROUNDS = 2
+_FIRST_CONTACT_SECONDS = 10
+
+
+class Inheritance(BaseModel):
+    """What a job hands on to the jobs that resume it."""
+
+    repo_settings: str
+    variables: dict[str, str] = {}
+    fork_of: str | None = None
+    role: Role | None = None
+    output_schema: dict[str, Any] | None = None
+    ask: bool = False
+
+
+@dataclass
+class _Draft:
+    job: Job  # so far: its ids, agent, roots and checks
+    options: FollowUp
+    settings: Settings
+    inheritance: Inheritance
+    resumed: Job | None = None
+    follows: str | None = None
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{os.urandom(6).hex()}"
+
+
+class Planner:
+    """For one request. What its jobs have in common is worked out once."""
+
+    def __init__(self, home: Home, store: Store, vault: Vault, settings: Settings, submitter: Submitter) -> None:
+        self._home = home
+        self._store = store
+        self._vault = vault
+        self._base_settings = settings
+        self._submitter = submitter
+        # A caller that sends no variables gets those that the stack was started with.
+        self._environment: Mapping[str, str] = os.environ if submitter.environment is None else submitter.environment
+        self._host_environment = host_environment(self._environment)
+        self._seal = cache(vault.seal)
+        self._settings = cache(self._read_settings)
+        self._roles = cache(self._read_roles)
+        self._launch = cache(self._prepare_launch)
+        self._default_agent = cache(lambda: default_agent(settings, self._environment))
+        self._check_sandbox = cache(policy.check_sandbox)
+
+    def _read_settings(self, repo_settings: str) -> Settings:
+        return self._base_settings.overlay(parse_repo_settings(repo_settings), self._environment)
+
+    def _read_roles(self, repo: str) -> Roles:
+        files = {path: text for path, text in self._submitter.repo_roles.items() if path.startswith(f"{repo}/.")}
+        return load_roles(files, self._home.config_file.parent, self._environment)
+
+    def _prepare_launch(self, agent: str, passed: tuple[tuple[str, str], ...]) -> Launch:
+        launch = prepare_launch(agent, self._base_settings, self._environment, dict(passed))
+        if launch.credential == "login":  # someone who starts a job is there, and may have logged in again
+            self._store.probe_now(launch.credential_id, "login_failed")
+        return launch
+
+    def start(self, spec: JobSpec, job_id: str, retained: Job | None = None) -> Submission:
+        """`retained` is the latest job in the worktree that this one takes over, in a session of its own."""
+        if retained:
+            inheritance = Inheritance(repo_settings=self._inherited(retained).repo_settings)
+            worktree_id, roots, checks = retained.worktree_id, retained.roots, retained.checks
+            if retained.workspace == "current":
+                raise BadInput(f"{worktree_id} is your own checkout; use --workspace current.")
+        else:
+            sources, worktree_id = sources_of(spec), new_id("wt")
+            each = [self._settings(source.settings) for source in sources]
+            inheritance = Inheritance(repo_settings=sources[0].settings, fork_of=spec.session_id)
+            roots = [make_root(spec, *pair, job_id, worktree_id) for pair in zip(sources, each, strict=True)]
+            checks = checks_of(sources, each)
+        settings = self._settings(inheritance.repo_settings)
+        if spec.role:
+            inheritance.role = role = self._roles(roots[0].repo).get(spec.role)
+            if role.origin != "repository":
+                spec.permission_level = spec.permission_level or role.permission_level
+            spec.agent, spec.effort = spec.agent or role.agent, spec.effort or role.effort
+        agent = spec.agent or settings.agent or self._default_agent()
+        if inheritance.role:
+            spec.model = spec.model or policy.role_model(inheritance.role, agent)
+        if spec.workspace == "read-only":
+            spec.permission_level = "safe"
+        job = Job(
+            id=job_id,
+            first_id=job_id,
+            name=spec.prompt,
+            prompt=spec.prompt,
+            agent=agent,
+            roots=roots,
+            worktree_id=worktree_id,
+            workspace=spec.workspace or "isolated",
+            checks=checks,
+            fix_rounds=_FIX_ROUNDS if settings.fix_rounds is None else settings.fix_rounds,
+            model=settings.model,
+            effort=settings.effort,
+            timeout=0,
+            after=spec.after,
+            created_at=now(),
+        )
+        if retained:
+            job.changes = retained.changes
+        return self._complete(_Draft(job, spec, settings, inheritance, follows=retained.id if retained else None))
+
+    def resume(self, resumed: Job, latest_in_worktree: Job, options: FollowUp, job_id: str) -> Submission:
+        inheritance = self._inherited(resumed)
+        job = Job(
+            **{name: getattr(resumed, name) for name in _RESUMED_AS_THEY_ARE},
+            id=job_id,
+            resumed_from=resumed.id,
+            roots=latest_in_worktree.roots,
+            changes=latest_in_worktree.changes,
+            timeout=0,
+            created_at=now(),
+        )
+        if not job.worktree_path:  # it never started, so it still needs what it was waiting for
+            job.after = [self._store.latest_resume_of(other).id for other in self._store.get_all(resumed.after)]
+        settings = self._settings(inheritance.repo_settings)
+        return self._complete(_Draft(job, options, settings, inheritance, resumed, latest_in_worktree.id))
+
+    def _inherited(self, job: Job) -> Inheritance:
+        return Inheritance.model_validate_json(self._vault.open(self._store.inheritance(job.id)))
+
+    def _complete(self, draft: _Draft) -> Submission:
+        job, options = draft.job, draft.options
+        self._apply_options(draft)
+        launch = self._launch(job.agent, tuple(draft.inheritance.variables.items()))
+        self._apply_policy(draft, launch)
+        job.credential, job.steerable = launch.credential, launch.driver != COMMAND_DRIVER
+        job.cost_is_estimate = launch.credential == "login" or "CLAUDE_CODE_OAUTH_TOKEN" in launch.environment
+        plan = self._plan(draft, launch)
+        if job.permission_level == "full":
+            self._store.mark_attended(job.id, _FIRST_CONTACT_SECONDS)
+        checkout = hashlib.sha256(job.repo.encode()).hexdigest()[:16]
+        route = [f"worker:{LOCAL_WORKER}", *([f"checkout:{checkout}"] if job.workspace == "current" else [])]
+        return Submission(
+            job,
+            self._seal(plan.model_dump_json()),
+            self._seal(draft.inheritance.model_dump_json()),
+            " ".join([*route, launch.credential_id]),
+            options.submitter.request_id,
+            draft.follows,
+        )
+
+    def _apply_options(self, draft: _Draft) -> None:
+        job, options, inheritance = draft.job, draft.options, draft.inheritance
+        for name in ("model", "effort", "priority", "max_cost", "max_tokens", "fix_rounds", "key"):
+            if (value := getattr(options, name)) is not None:
+                setattr(job, name, value)
+        job.name = one_line(options.name or options.prompt or job.name, 80)
+        if options.verify is not None:
+            job.checks = [Check(command=options.verify)] if options.verify.strip() else []
+        if options.output_schema is not None:
+            policy.check_output_schema(options.output_schema)
+            inheritance.output_schema = options.output_schema
+        inheritance.ask = inheritance.ask if options.ask is None else options.ask
+        job.ask = inheritance.ask or self._submitter.attended
+        job.role = inheritance.role.name if inheritance.role else None
+        for name in options.env:
+            if name not in self._environment:
+                raise BadInput(f"--env {name} names a variable that is not set; export it first.")
+        names = [*inheritance.variables, *options.env]
+        inheritance.variables |= {name: self._environment[name] for name in names if name in self._environment}
+        job.env = sorted(inheritance.variables)
+
+    def _apply_policy(self, draft: _Draft, launch: Launch) -> None:
+        job, options, settings, resumed = draft.job, draft.options, draft.settings, draft.resumed
+        level = policy.choose_level(options, settings, resumed, job.warnings)
+        if draft.inheritance.role:
+            level = policy.fit_level_to_role(level, draft.inheritance.role, job.agent, job.warnings)
+        job.permission_level = level
+        if job.workspace != "current":
+            job.workspace = "read-only" if level == "safe" else "isolated"
+        job.timeout = policy.choose_timeout(options, settings, resumed)
+        policy.check_budget(job.agent, job.max_cost, job.max_tokens, settings)
+        profile = policy.choose_profile(
+            options, settings, settings.agents.get(job.agent, AgentSettings()), resumed, level
+        )
+        runs_checks = level != "safe" and bool(job.checks or any(root.setup for root in job.roots))
+        job.sandbox, warning = self._check_sandbox(job.agent, profile, launch.environment["PATH"], level, runs_checks)
+        job.warnings += filter(None, [warning])
+        if job.sandbox == "strict" and job.workspace == "current":
+            raise Refused("The strict profile keeps a job from changing your checkout; leave out --workspace current.")
+
+    def _plan(self, draft: _Draft, launch: Launch) -> Plan:
+        job, inheritance = draft.job, draft.inheritance
+        plan = Plan.of(job.agent, launch, draft.settings, self._host_environment)
+        plan.role, plan.output_schema, plan.fork_of = inheritance.role, inheritance.output_schema, inheritance.fork_of
+        plan.passed_variables = inheritance.variables
+        if not draft.resumed:
+            if plan.fork_of and not find_session(launch, plan.fork_of):
+                raise BadInput(f"{job.agent} has no session {plan.fork_of} here; check the id and --agent.")
+        elif launch.driver == COMMAND_DRIVER:  # it has no conversation, so without a new prompt it gets its last again
+            job.prompt = draft.options.prompt or job.prompt
+        else:
+            job.prompt = draft.options.prompt or CONTINUE
+            earlier = lineage.earlier_jobs(self._store, draft.resumed)
+            plan.message = lineage.message_for_session(self._store, earlier, job.prompt)
+            plan.recap = lineage.recap(self._store, earlier, job.prompt)
+        return plan

@@ -1,0 +1,53 @@
+"""The roots of a new job, from what its caller found in its repositories."""
+
+import os
+import re
+
+from coding_jobs.errors import BadInput
+from coding_jobs.models import Check, Root
+from coding_jobs.settings import Settings
+from coding_jobs.spec import JobSpec, Source
+from coding_jobs.text import one_line
+from coding_jobs.workspace.workspace import admin_dir
+
+
+def sources_of(spec: JobSpec) -> list[Source]:
+    """A caller without our client names one repository by its path and a commit."""
+    if sources := spec.submitter.sources:
+        if len(sources) > 1 and len({source.name for source in sources} - {None}) < len(sources):
+            raise BadInput("Each of several roots needs a name of its own; name them.")
+        return sources
+    if not spec.repo or not os.path.isabs(spec.repo):
+        raise BadInput("The job has no repository; change into one, or give its absolute path as repo.")
+    if not spec.base or not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", spec.base):
+        raise BadInput("base must be the full id of a commit; get it with `git rev-parse HEAD`.")
+    git_dir = os.path.join(spec.repo, ".git")
+    return [Source(repo=spec.repo, git_dir=git_dir, own_git_dir=git_dir, base=spec.base)]
+
+
+def make_root(spec: JobSpec, source: Source, settings: Settings, job_id: str, worktree_id: str) -> Root:
+    words = "-".join(re.findall(r"[a-z0-9]+", one_line(spec.name or spec.prompt, 80).lower())[:5])[:32].strip("-")
+    root = Root(
+        name=source.name,
+        repo=source.repo,
+        git_dir=source.git_dir,
+        admin_dir=admin_dir(source.git_dir, worktree_id, source.name),
+        submitted=source.base,
+        base=source.base,
+        snapshots=[source.base] if source.is_snapshot else [],
+        branch=spec.branch or "cj/" + "-".join(filter(None, [words, job_id.removeprefix("cj_")])),
+        is_own_branch=not source.branch_exists,
+        target=spec.target or source.checked_out,
+        folder=source.folder,
+        setup=settings.setup,
+    )
+    if spec.workspace == "current":
+        if not source.own_git_dir or source.name:
+            raise BadInput("--workspace current needs one repository with files checked out; leave it out.")
+        root.admin_dir, root.branch, root.setup = source.own_git_dir, source.checked_out or "HEAD", ""
+    return root
+
+
+def checks_of(sources: list[Source], settings: list[Settings]) -> list[Check]:
+    pairs = zip(sources, settings, strict=True)
+    return [Check(command=own.verify, folder=source.name or ".") for source, own in pairs if own.verify]

@@ -1,0 +1,143 @@
+"""Dependencies, batches and best-of."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from coding_jobs.errors import BadInput
+from coding_jobs_cli.batch_file import parse_batch
+from tests.support.programs import need
+from tests.support.terminal import Terminal
+
+DIAMOND = """
+defaults: {agent: sh}
+jobs:
+  - {id: join, prompt: "cat *.txt", after: [left, right]}
+  - {id: top, prompt: "echo top > top.txt"}
+  - {id: left, prompt: "cp top.txt left.txt", after: top}
+  - {name: right, prompt: "cp top.txt right.txt", after: top, Fix-Rounds: 0}
+"""
+
+
+def batch(machine, name, text, *arguments, **options):
+    (machine.folder / name).write_text(text)
+    return machine.cli("batch", machine.folder / name, *arguments, **options)
+
+
+def test_dependencies_carry_code(machine):
+    ids = batch(machine, "jobs.yaml", DIAMOND).stdout.split()
+    join, top, left, _ = machine.json("wait", *ids)
+    assert (join["result"], join["changes"]["files"]) == ("top\ntop\ntop", 0)
+    assert left["base"] == top["commit"]
+    assert machine.changed_files(left) == ["left.txt"]
+
+
+def test_conflicting_dependencies_are_a_clear_failure(machine):
+    first, second = machine.start("echo a > README.md"), machine.start("echo b > README.md")
+    job = machine.run("true", "--after", first, "--after", second, status="failed")
+    assert job["reason"] == "dependency_conflict"
+    assert second in job["error"]
+    assert "README.md" in job["error"]
+
+
+def test_a_failed_dependency_ends_its_dependants_and_they_can_follow_its_resume(machine):
+    first = machine.start("echo up; sleep 600")
+    second = machine.start("cat a.txt", "--after", first)
+    third = machine.start("true", "--after", second)
+    assert f"comes after {first}" in machine.show(second)["waiting_for"]
+    machine.cli("cancel", first)
+    late = machine.start("true", "--after", first)
+    for job_id, cause in ((second, f"{first}, which ended as cancelled"), (third, second), (late, first)):
+        job = machine.wait(job_id, "failed")
+        assert (job["reason"], job["attempts"]) == ("dependency_failed", [])
+        assert cause in job["error"]
+    machine.cli("resume", first, "echo a > a.txt")
+    assert machine.resume(second)["result"] == "a"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('{"prompt": "true"}\n{"prompt": "true", "agent": "nope"}', "Job 2 of the batch: There is no agent"),
+        ('{"prompt": "true"}\n{"prompt": "true", "timeot": 5}', "Job 2 of the batch: timeot is not a known setting"),
+        ('{"prompt": "true"}\n{"prompt": "true", "base": "nope"}', "Job 2 of the batch: 'nope' is not a commit"),
+        ('{"prompt": "a", "id": 1, "after": 2}\n{"prompt": "b", "id": 2, "after": 1}', "cycle (1 -> 2 -> 1)"),
+        ('{"prompt": "true"}\n\n{"prompt": ', "Line 3"),
+        ("true\n" * 10_001, "give from 1 to 10,000"),
+    ],
+    ids=["agent", "setting", "base", "cycle", "syntax", "size"],
+)
+def test_a_batch_is_all_or_nothing(machine, text, words):
+    before = machine.json("list", "--limit", "1")
+    assert words in batch(machine, "jobs", text, "--agent", "sh", code=2).stderr
+    assert [job["id"] for job in machine.json("list", "--limit", "1")] == [job["id"] for job in before]
+
+
+def test_a_batch_with_keys_can_be_sent_again(machine):
+    lines = [
+        json.dumps({"prompt": f"touch {n}", "key": f"{machine.folder}{n}", "id": n, "after": [n - 1][:n]})
+        for n in range(3)
+    ]
+    first = batch(machine, "jobs.jsonl", "\n".join(lines[:2]), "--agent", "sh").stdout.split()
+    again = machine.cli("batch", "-", "--agent", "sh", input="\n".join(lines)).stdout.split()
+    assert again[:2] == first
+    assert machine.git("ls-tree", "--name-only", machine.wait(again[2])["commit"]).split() == [
+        "0",
+        "1",
+        "2",
+        "README.md",
+    ]
+
+
+def test_a_chain_of_10000_jobs_is_queued_in_one_call_and_fails_as_one(own_machine):
+    lines = (json.dumps({"prompt": "sleep 600", "id": n, "after": [n - 1][:n]}) for n in range(10_000))
+    ids = batch(own_machine, "jobs.jsonl", "\n".join(lines), "--agent", "sh").stdout.split()
+    assert len(set(ids)) == 10_000
+    own_machine.cli("cancel", ids[0])
+    assert own_machine.api.status()["jobs"]["failed"] == 9999
+
+
+def test_wait_shows_a_progress_bar(machine):
+    done, running = machine.run("true")["id"], machine.start("sleep 600")
+    terminal = Terminal(machine, "wait", done, running)
+    terminal.read_until("1/2")
+    machine.cli("cancel", running)
+    assert f"{running} cancelled" in terminal.finish()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("jobs.txt", "no\n\n  fix: this  \n"),
+        ("jobs.JSONL", '{"Prompt": "no"}\n\n"fix: this"\n'),
+        ("jobs.json", '["no", {"prompt": "fix: this"}]'),
+        ("jobs.yml", '# two jobs\n- no\n- prompt: "fix: this"\n'),
+        ("-", '---\njobs:\n- no\n- "fix: this"\n'),
+    ],
+)
+def test_every_form_of_batch_file_reads_alike(name, text):
+    assert parse_batch(text, Path(name)) == [{"prompt": "no"}, {"prompt": "fix: this"}]
+
+
+def test_yaml_under_another_name_is_not_taken_for_lines():
+    with pytest.raises(BadInput, match="looks like YAML"):
+        parse_batch("- prompt: a\n  agent: sh\n", Path("jobs.txt"))
+
+
+def test_best_of_shows_all_candidates_verified_and_non_empty_first(machine):
+    need("bwrap")
+    names = {"idle": "true", "wrong": "touch bad.txt", "right": "touch good.txt"}
+    machine.configure("".join(f'agents.{name}.command = ["sh", "-c", "{script}"]\n' for name, script in names.items()))
+    options = ("--best-of", "3", "--verify", "test ! -e bad.txt", "--fix-rounds", "0", "--key", machine.folder)
+    ids = machine.start("Go", *options, agent="idle,wrong,right").split()
+    assert machine.start("Go", *options, agent="idle,wrong,right").split() == ids
+    machine.cli("wait", *ids, code=1)
+    table = machine.cli("show", ids[0]).stdout.partition("CANDIDATE")[2].splitlines()[1:]
+    assert [line.split()[2] for line in table] == ["right", "wrong", "idle"]
+    assert [job["id"] for job in machine.json("review") if job["id"] in ids] == [ids[2], ids[1]]
+    machine.cli("merge", ids[2])
+    assert machine.cli("worktree", "path", ids[1]).stdout
+    assert [
+        job["agent"] for job in machine.json("run", "Go", "--agent", "idle", "--agent", "wrong", "--best-of", "2")
+    ] == ["wrong", "idle"]

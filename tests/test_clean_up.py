@@ -1,0 +1,68 @@
+"""Clean-up that can be undone."""
+
+from pathlib import Path
+
+from tests.support.machine import write_files
+from tests.support.programs import need
+
+
+def test_a_removed_worktree_comes_back_with_everything_but_its_dependencies(machine):
+    machine.commit({".gitignore": "notes/\nnode_modules/\n"})
+    machine.git("worktree", "add", "--detach", machine.folder / "theirs")
+    (machine.folder / "theirs").rename(machine.folder / "away")
+    job = machine.run(
+        "echo a > a.txt; mkdir notes node_modules; touch node_modules/x notes/idea; git init -q inner; touch inner/b"
+    )
+    path = Path(machine.cli("worktree", "path", job["worktree_id"]).stdout.strip())
+    write_files(path, {"by-hand.txt": "x" * 100_000})
+    listed = next(each for each in machine.json("worktree", "list") if each["id"] == job["worktree_id"])
+    assert (listed["job_id"], listed["bytes"] > 100_000) == (job["id"], True)
+
+    machine.cli("worktree", "remove", job["worktree_id"])
+    assert not path.exists()
+    assert "theirs" in machine.git("worktree", "list")
+    assert "worktree restore" in machine.cli("worktree", "path", job["id"], code=1).stderr
+    assert job["id"] not in [each["id"] for each in machine.json("review")]
+    machine.git("branch", "-D", job["branch"])
+    machine.git("gc", "--prune=now")
+    assert machine.cli("worktree", "restore", job["id"]).stdout == f"{path}\n"
+    names = ("a.txt", "by-hand.txt", "notes/idea", "inner/b", "inner/.git/HEAD", "node_modules")
+    assert [(path / name).exists() for name in names] == [True] * 5 + [False]
+    assert job["id"] in [each["id"] for each in machine.json("review")]
+
+
+def test_a_worktree_in_use_is_not_removed(machine):
+    assert "cancel it first" in machine.cli("worktree", "remove", machine.start("sleep 600"), code=1).stderr
+
+
+def test_gc_follows_the_retention_settings_and_keeps_unmerged_work(own_machine):
+    need("bwrap")
+    machine = own_machine
+    unmerged, empty = machine.run("touch a", agent="confined"), machine.run("true", "--key", "used")
+    running = machine.start("echo up; sleep 600", cwd=machine.make_repo("other"))
+    machine.wait_for_line(running, "up")
+    assert machine.json("worktree", "gc") == []
+    assert all(machine.json("status")["disk"][name] > 0 for name in ("worktrees", "caches", "logs", "records"))
+    planned = machine.json("worktree", "gc", "--older-than", "0", "--dry-run")
+    assert sorted(each["kind"] for each in planned) == ["cache", "worktree", "worktree"]
+    assert machine.json("worktree", "gc", "--older-than", "0") == planned
+    assert [each["job_id"] for each in machine.json("worktree", "list")] == [running]
+    assert machine.git("branch", "--list", "--format=%(refname:short)", "cj/*") == unmerged["branch"]
+
+    machine.configure('keep_logs = "0.001s"\nkeep_records = "0.001s"\n')
+    machine.cli("worktree", "gc")
+    assert [job["id"] for job in machine.json("list")] == [running, unmerged["id"]]
+    assert [path.stem for path in machine.home.job_logs.glob("*.jsonl")] == [running]
+    assert machine.cli("logs", unmerged["id"]).stdout.endswith("succeeded\n")
+    assert empty["id"] in machine.cli("start", "true", "--agent", "sh", "--key", "used", code=1).stderr
+    machine.cli("merge", unmerged["id"])
+    assert (machine.repo / "a").exists()
+
+
+def test_a_nearly_full_disk_holds_the_queue_and_names_gc(machine):
+    machine.configure(f"min_free_bytes = {10**18}\n")
+    job_id = machine.start("true")
+    assert "coding-jobs worktree gc" in machine.show(job_id)["waiting_for"]
+    assert "coding-jobs worktree gc" in machine.cli("status").stdout
+    machine.configure()
+    machine.wait(job_id)

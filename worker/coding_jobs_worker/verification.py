@@ -1,0 +1,75 @@
+"""Verifying a job's checkpoint, and what that is worth."""
+
+import asyncio
+
+from coding_jobs.home import Home
+from coding_jobs.models import Verification
+from coding_jobs.plan import COMMAND_DRIVER, Plan
+from coding_jobs.workspace.combining import name_files
+from coding_jobs.workspace.kinds import check_files_among, tests_among
+from coding_jobs.workspace.workspace import Workspace, scratch_copy
+from coding_jobs_worker.checks import Checks, Red
+from coding_jobs_worker.progress import Progress
+from coding_jobs_worker.setup import set_up
+
+_MOST_NAMED = 50
+
+
+class Verifier:
+    def __init__(self, home: Home, plan: Plan, progress: Progress, checks: Checks) -> None:
+        self._home = home
+        self._plan = plan
+        self._progress = progress
+        self._checks = checks
+
+    async def verify(self, workspace: Workspace, rounds: int) -> Red | None:
+        """The workspace must have just had its checkpoint."""
+        job, progress = self._progress.job, self._progress
+        progress.phase("verify")
+        try:
+            red = await self._checks.run_all("verify", job, job.checks)
+        finally:  # or the next commit would hold something that was never checked
+            if undone := await asyncio.to_thread(workspace.discard_changes):
+                progress.say("note", f"undid what verify changed: {name_files(undone)}")
+        changed = [
+            path for root in job.roots for path in workspace.changed_files(root, root.tree or root.commit or root.base)
+        ]
+        record = Verification(
+            passed=not red,
+            rounds=rounds,
+            commit=job.commit,
+            base_was_red=job.verify.base_was_red if job.verify else None,
+            changed_tests=list(map(progress.redact, tests_among(changed)[:_MOST_NAMED])),
+            changed_check_files=list(map(progress.redact, check_files_among(changed, job.checks)[:_MOST_NAMED])),
+        )
+        progress.say("note", f"verify failed with {red.how}" if red else "verify passed", verify=record)
+        if red and record.base_was_red is None:
+            was_red = await self._is_base_red() if changed else True
+            note = f"verify {'fails' if was_red else 'passes'} without the job's changes"
+            progress.say("note", note, verify=record.model_copy(update={"base_was_red": was_red}))
+        return red
+
+    async def _is_base_red(self) -> bool:
+        """In a checkout of its own: were we killed with the job's own set back, its checkpoint would undo the work."""
+        job = scratch_copy(self._progress.job, [root.base for root in self._progress.job.roots])
+        scratch = Workspace(self._home, job, self._plan.host_environment)
+        try:
+            await asyncio.to_thread(scratch.prepare, lambda _: None, lambda _: None)
+            job.roots = scratch.roots
+            red = await set_up(job, self._checks, self._progress)
+            self._progress.phase("verify")
+            return bool(red or await self._checks.run_all("verify at the base", job, job.checks))
+        finally:
+            await asyncio.to_thread(scratch.discard)
+
+    def fix_request(self, red: Red) -> str:
+        job = self._progress.job
+        known = " It failed before your changes too." if job.verify and job.verify.base_was_red else ""
+        text = (
+            f"The check `{red.command}` failed on your work with {red.how}.{known} "
+            f"Fix the cause, and do not weaken the check or the tests. Its output ends:\n\n{red.tail}"
+        )
+        if self._plan.launch.driver != COMMAND_DRIVER:
+            return text
+        # A command remembers nothing, so it is told its task again; as comments, so that a shell runs none of it.
+        return "".join(f"# {line}\n" for line in f"Your task was:\n{job.prompt}\n\n{text}".splitlines())
