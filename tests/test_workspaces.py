@@ -127,7 +127,7 @@ def test_lfs_files_are_populated_and_stored_as_pointers(machine):
 def test_included_files_are_copied_in_and_reach_neither_a_commit_nor_redis(machine):
     machine.commit({".gitignore": ".env\n*.local\n", ".worktreeinclude": b"\xef\xbb\xbf.env\r\nconf/*\r\n"})
     write_files(
-        machine.repo, {".env": "API_TOKEN=hunter2-hunter2\n", "conf/a.local": "a", "conf/untracked": "", "b.local": ""}
+        machine.repo, {".env": "API_TOKEN=included-secret\n", "conf/a.local": "a", "conf/untracked": "", "b.local": ""}
     )
     job = machine.run("cat .env; ls -A . conf | tr '\\n' ' '; rm .gitignore")
     assert job["result"].split() == [
@@ -145,7 +145,7 @@ def test_included_files_are_copied_in_and_reach_neither_a_commit_nor_redis(machi
     assert machine.changed_files(job) == [".gitignore"]
     machine.cli("worktree", "remove", job["id"])
     assert machine.changed_files(machine.resume(job["id"], "test -e .env")) == [".gitignore"]
-    assert not any(b"hunter2" in path.read_bytes() for path in machine.home.state.rglob("*") if path.is_file())
+    assert not any(b"included-secret" in path.read_bytes() for path in machine.home.state.rglob("*") if path.is_file())
 
 
 def test_setup_runs_once_confined_without_credentials_and_shows_its_output(machine):

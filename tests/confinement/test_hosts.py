@@ -11,7 +11,7 @@ from coding_jobs.plan import Access
 from coding_jobs_worker.sandbox import egress
 from coding_jobs_worker.sandbox.package_settings import PackageSettings
 from coding_jobs_worker.sandbox.proxy import Blocked, Request
-from coding_jobs_worker.sandbox.registries import read_project
+from coding_jobs_worker.sandbox.registries import Project, add_commit
 from tests.support.machine import write_files
 
 
@@ -78,7 +78,7 @@ def test_lock_files_name_where_downloads_come_from_and_no_other_link(machine):
             "README.md": 'url = "https://readme.test"',
         }
     )
-    project = read_project(Git(machine.repo, environment=machine.env), base)
+    add_commit(project := Project(set(), set()), Git(machine.repo, environment=machine.env), base)
     hosts = ["a.test:443", "b.test:443", "c.test:8443", "d.test:80", "e.test:443", "f.test:443"]
     assert (sorted(map(str, project.registries)), project.ecosystems) == (hosts, {"python", "npm", "cargo"})
 

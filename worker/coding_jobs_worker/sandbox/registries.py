@@ -53,11 +53,11 @@ def _kind(path: str) -> tuple[str, str | None] | None:
 def read_project(workspace: Workspace) -> Project:
     project = Project(set(), set())
     for root in workspace.roots:
-        _add_to(project, workspace.repository(root), root.submitted)
+        add_commit(project, workspace.repository(root), root.submitted)
     return project
 
 
-def _add_to(project: Project, repository: Git, base: str) -> None:
+def add_commit(project: Project, repository: Git, base: str) -> None:
     patterns: dict[str, str] = {}
     for entry in repository("ls-tree", "-r", "-z", base).split("\0"):
         if _WANTED.search(entry[-8:]) and (kind := _kind(entry.partition("\t")[2])) and entry.startswith("100"):
