@@ -89,7 +89,8 @@ class Codex:
 
     def interactive(self, session_id: str, worktree: Path) -> list[str]:
         distrust = f'projects={{{json.dumps(str(worktree))}={{trust_level="untrusted"}}}}'
-        return ["resume", session_id, "--cd", str(worktree), "-c", distrust]
+        # The session names our permission profile, which Codex no longer has, so it must be given another.
+        return ["resume", session_id, "--sandbox=workspace-write", "--cd", str(worktree), "-c", distrust]
 
     def find_transcript(self, config_dir: Path, session_id: str) -> Path | None:
         return next((config_dir / "sessions").rglob(f"rollout-*-{session_id}.jsonl"), None)
