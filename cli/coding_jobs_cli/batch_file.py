@@ -7,7 +7,7 @@ from coding_jobs.api import Json
 from coding_jobs.errors import BadInput
 from coding_jobs.spec import MAX_BATCH
 
-_LISTS = ("after", "env", "root")
+_LISTS = ("after", "env", "root", "notify")
 
 
 def _yaml_entries(text: str, name: str) -> list[object]:

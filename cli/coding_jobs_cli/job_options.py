@@ -45,6 +45,7 @@ BestOf = Annotated[str | None, _option("N", "Run N candidates, and compare them.
 OutputSchema = Annotated[str | None, _option("FILE", "A JSON Schema that the answer must match.")]
 Priority = Annotated[str | None, _option("LEVEL", "high, normal or low.")]
 Env = Annotated[list[str] | None, _option("NAME", "Pass this variable to the agent. Can be repeated.")]
+Notify = Annotated[list[str] | None, _option("CHANNEL[:CHAT]", "Where to report. Can be repeated.")]
 Name = Annotated[str | None, _option("TEXT", "What lists call the job. Default: the prompt's start.")]
 Key = Annotated[str | None, _option("TEXT", "The same key never starts a second job.")]
 

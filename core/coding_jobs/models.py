@@ -207,6 +207,7 @@ class Job(BaseModel):
     cancel_requested: bool = False
     owner: str = "local"
     origin: str | None = None
+    notify: list[str] = []
     parent_id: str | None = None
     resumed_from: str | None = None
     first_id: str  # the job that began this line of resumes
@@ -253,6 +254,25 @@ class Job(BaseModel):
     @property
     def usage(self) -> Usage:
         return sum((attempt.usage for attempt in self.attempts), Usage())
+
+
+class Notice(BaseModel):
+    """A message to the place that asked. Only `summary` can hold text that an agent wrote."""
+
+    id: str
+    kind: Literal["ending", "request", "login", "schedule"]
+    origin: str | None = None
+    channels: list[str] = []
+    job_id: str | None = None
+    status: Status | None = None
+    summary: str
+    changes: Changes | None = None
+    verify: Verification | None = None
+    worktree_id: str | None = None
+    session_id: str | None = None
+    request_id: str | None = None
+    next_command: str
+    created_at: str
 
 
 class Worker(BaseModel):

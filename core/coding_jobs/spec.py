@@ -46,6 +46,7 @@ class Submitter(Strict):
     )
     sources: list[Source] = Field([], max_length=20, description="Takes the place of `repo` and `base`.")
     repo_roles: dict[str, str] = Field({}, description="The repository's role files, by path.")
+    origin: Word | None = Field(None, description="The chat that asks, whose feed gets the job's notices.")
     attended: bool = Field(False, description="The caller stays connected to the job's events until it ends.")
     request_id: Word | None = Field(None, description="Makes it safe to send this request again within the hour.")
 
@@ -67,6 +68,7 @@ class FollowUp(Strict):
     output_schema: dict[str, Any] | None = None
     priority: Annotated[Priority, AnyCase] | None = None
     env: list[Annotated[str, AfterValidator(_variable_name)]] = []
+    notify: list[Word] | None = Field(None, max_length=20, description="CHANNEL or CHANNEL:CHAT, from config.toml.")
     name: str | None = Field(None, max_length=200)
     key: str | None = Field(None, min_length=1, max_length=500)
     submitter: Submitter = Submitter()

@@ -25,7 +25,7 @@ from coding_jobs_dispatcher import lineage, policy
 from coding_jobs_dispatcher.roots import checks_of, make_root, sources_of
 
 _RESUMED_AS_THEY_ARE = (
-    *("first_id", "name", "prompt", "agent", "session_id", "origin", "worktree_id", "workspace"),
+    *("first_id", "name", "prompt", "agent", "session_id", "origin", "notify", "worktree_id", "workspace"),
     *("checks", "fix_rounds", "model", "effort", "priority", "max_cost", "max_tokens"),
 )
 _FIX_ROUNDS = 2
@@ -176,9 +176,10 @@ class Planner:
 
     def _apply_options(self, draft: _Draft) -> None:
         job, options, inheritance = draft.job, draft.options, draft.inheritance
-        for name in ("model", "effort", "priority", "max_cost", "max_tokens", "fix_rounds", "key"):
+        for name in ("model", "effort", "priority", "max_cost", "max_tokens", "fix_rounds", "key", "notify"):
             if (value := getattr(options, name)) is not None:
                 setattr(job, name, value)
+        job.origin = job.origin or self._submitter.origin
         job.name = one_line(options.name or options.prompt or job.name, 80)
         if options.verify is not None:
             job.checks = [Check(command=options.verify)] if options.verify.strip() else []

@@ -1,15 +1,17 @@
 """What a machine has: which agents are installed, how each is logged in, and the environment that it starts with."""
 
 import os
+import re
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from coding_jobs.agents.claude_code import ClaudeCode
 from coding_jobs.agents.cli import Cli, Surroundings
 from coding_jobs.agents.codex import Codex
-from coding_jobs.agents.environment import agent_environment, looks_secret, url_passwords
-from coding_jobs.errors import BadInput, Refused
+from coding_jobs.agents.environment import agent_environment, host_environment, looks_secret, url_passwords
+from coding_jobs.errors import BadInput, CodingJobsError, Refused
 from coding_jobs.plan import COMMAND_DRIVER, Launch
 from coding_jobs.settings import AgentSettings, Settings, expand
 from coding_jobs.validation import did_you_mean
@@ -79,3 +81,16 @@ def find_session(launch: Launch, session_id: str) -> Path | None:
     if not launch.config_dir or not session_id.replace("-", "").isalnum():
         return None
     return CLIS[launch.driver].find_transcript(launch.config_dir, session_id)
+
+
+def variables_for_later(settings: Settings, environment: Mapping[str, str]) -> dict[str, str]:
+    """What of the caller's environment any agent may need, for jobs that start when the caller is no longer there."""
+    configured = [
+        text for agent in settings.agents.values() for text in (agent.api_key or "", *agent.extra_env.values())
+    ]
+    names = {name for text in configured for name in re.findall(r"\$\{env:([^}]*)\}", text)}
+    for agent in CLIS:
+        with suppress(CodingJobsError):
+            launch = prepare_launch(agent, settings, environment, {})
+            names |= {*launch.environment, *launch.hidden_variables}
+    return host_environment(environment) | {name: environment[name] for name in names if name in environment}
