@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from coding_jobs.validation import AnyCase, Duration, Strict, Word
 
@@ -36,6 +36,11 @@ class Source(Strict):
     checked_out: str | None = Field(None, description="The branch that the caller is on.")
     folder: str = Field("", description="Where in the repository the caller was.")
     settings: str = Field("", description="The text of its .coding-jobs.toml.")
+
+
+def _session_id(value: object) -> object:
+    """A UUID is the same in any letter case. OpenCode's ids are not."""
+    return re.sub(r"^[0-9a-fA-F-]+$", lambda uuid: uuid[0].lower(), value.strip()) if isinstance(value, str) else value
 
 
 class Submitter(Strict):
@@ -79,7 +84,7 @@ class JobSpec(FollowUp):
     agent: Annotated[Word, AnyCase] | None = Field(None, description="With best_of, several, with commas between.")
     repo: str | None = Field(None, description="The repository's absolute path.")
     base: str | None = Field(None, description="The full id of the commit to start from.")
-    session_id: Annotated[Word, AnyCase] | None = None
+    session_id: Annotated[Word, BeforeValidator(_session_id)] | None = None
     role: Annotated[Word, AnyCase] | None = None
     workspace: Annotated[WorkspaceKind, AnyCase] | None = None
     worktree: Word | None = Field(None, description="A retained worktree to work in, in a new session.")
