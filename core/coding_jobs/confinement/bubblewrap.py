@@ -45,6 +45,18 @@ def wrapper(layout: Layout, search_path: str) -> list[str]:
     return [*argv, "--chdir", str(layout.cwd)]
 
 
+def nested_wrapper(hidden: list[Path], search_path: str) -> list[str]:
+    """For a command of a confined process: the same files but for `hidden`, and no way into that process."""
+    argv = [shutil.which("bwrap", path=search_path) or "bwrap", "--dev-bind", "/", "/"]
+    argv += ["--unshare-user", "--unshare-pid", "--die-with-parent", "--cap-drop", "ALL"]
+    # Our cover over root's /proc/sys forbids a second /proc. The first then lists the outer processes, closed.
+    argv += ["--proc", "/proc"] if os.getuid() else []
+    for path in filter(_is_in_reach, hidden):
+        real = os.path.realpath(path)
+        argv += ["--tmpfs", real, "--remount-ro", real] if path.is_dir() else ["--ro-bind", os.devnull, real]
+    return argv
+
+
 def _mounts(layout: Layout) -> _Mounts:
     mounts: _Mounts = {}
 
