@@ -1,6 +1,7 @@
 """The scripted model's server."""
 
 import json
+import re
 import threading
 import time
 from collections import deque
@@ -10,10 +11,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, Self
 
-from coding_jobs.testing import anthropic, openai
+from coding_jobs.testing import anthropic, gemini, openai, opencode
 from coding_jobs.testing.steps import Fail, Hold, Reply, Say, Step
 
-_FORMATS = {"/v1/messages": anthropic.events, "/v1/responses": openai.events}
+_FORMATS = {"/messages": anthropic.events, "/responses": openai.events, ":streamGenerateContent": gemini.events}
 MADE_UP_KEY = "sk-made-up-for-the-scripted-model"
 
 
@@ -35,6 +36,11 @@ def _strings(value: object) -> Iterable[str]:
     elif isinstance(value, list | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _strings(item)
+
+
+def _frame(event: dict[str, Any]) -> str:
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n"
 
 
 class ScriptedModel(ThreadingHTTPServer):
@@ -67,7 +73,14 @@ class ScriptedModel(ThreadingHTTPServer):
 
     def set_up_agents(self, home: Path) -> str:
         """Point the CLIs whose HOME is `home` at this model. Returns the lines for coding-jobs' config.toml."""
-        (home / ".codex").mkdir(parents=True, exist_ok=True)
+        for folder in (".codex", ".config/opencode", ".gemini"):
+            (home / folder).mkdir(parents=True, exist_ok=True)
+        provider = {"anthropic": {"options": {"baseURL": f"{self.url}/v1"}}}
+        opencode = {"model": "anthropic/claude-sonnet-4-6", "provider": provider}
+        (home / ".config/opencode/opencode.json").write_text(json.dumps(opencode))
+        # With no model named, Gemini would first ask one which to use.
+        gemini_settings = {"model": {"name": "gemini-2.5-pro"}, "general": {"maxAttempts": 1}}
+        (home / ".gemini/settings.json").write_text(json.dumps(gemini_settings))
         (home / ".codex/config.toml").write_text(
             'model_provider = "scripted"\n'
             "analytics.enabled = false\n"
@@ -80,6 +93,9 @@ class ScriptedModel(ThreadingHTTPServer):
             f'agents.claude-code.extra_env.ANTHROPIC_BASE_URL = "{self.url}"\n'
             'agents.claude-code.extra_env.CLAUDE_CODE_MAX_RETRIES = "1"\n'
             f'agents.codex.api_key = "{MADE_UP_KEY}"\n'
+            f'agents.opencode.api_key = "{MADE_UP_KEY}"\n'
+            f'agents.gemini.api_key = "{MADE_UP_KEY}"\n'
+            f'agents.gemini.extra_env.GOOGLE_GEMINI_BASE_URL = "{self.url}"\n'
         )
 
     def no_other_hosts(self) -> dict[str, str]:
@@ -118,19 +134,23 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         raw = self.rfile.read(int(self.headers["content-length"] or 0))
-        events = _FORMATS.get(self.path.partition("?")[0])
+        path = self.path.partition("?")[0]
+        events = next((events for end, events in _FORMATS.items() if path.endswith(end)), None)
         if not events:
             return self._reply(404, "application/json", "{}")
         body = json.loads(raw)
-        step = self.server.next_step(ModelRequest(time.time(), {k.lower(): v for k, v in self.headers.items()}, body))
+        if named := re.search(r"/models/(.+):", path):
+            body["model"] = named[1]
+        request = ModelRequest(time.time(), {name.lower(): value for name, value in self.headers.items()}, body)
+        step = self.server.next_step(request)
         if step is None:
             step = Fail(500)
         if isinstance(step, Fail):
             error = {"type": "api_error", "message": f"scripted failure {step.status}", **step.error}
-            return self._reply(
-                step.status, "application/json", json.dumps({"type": "error", "error": error}), step.headers
-            )
-        frames = (f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events(step, body))
+            headers = {"retry-after-ms": "1", **step.headers}  # or OpenCode would try for over a minute
+            return self._reply(step.status, "application/json", json.dumps({"type": "error", "error": error}), headers)
+        step = opencode.with_its_tools(step) if opencode.is_asking(request.headers) else step
+        frames = map(_frame, events(step, body))
         return self._reply(200, "text/event-stream", "".join(frames))
 
     def _reply(self, status: int, content_type: str, text: str, headers: dict[str, str] | None = None) -> None:

@@ -37,8 +37,16 @@ def _item(step: Reply) -> dict[str, Any]:
 def events(step: Reply, request: dict[str, Any]) -> list[dict[str, Any]]:
     response = {"id": f"resp_{uuid.uuid4().hex[:12]}"}
     usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS, "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS}
+    item = {"id": f"item_{uuid.uuid4().hex[:12]}", "status": "completed", **_item(step)}
+    text = (
+        [{"type": "response.output_text.delta", "item_id": item["id"], "delta": step.text}]
+        if isinstance(step, Say)
+        else []
+    )
     return [
-        {"type": "response.created", "response": response},
-        {"type": "response.output_item.done", "item": _item(step)},
+        {"type": "response.created", "response": {**response, "created_at": 0, "model": request["model"]}},
+        {"type": "response.output_item.added", "output_index": 0, "item": item},
+        *text,
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
         {"type": "response.completed", "response": {**response, "usage": usage}},
     ]
