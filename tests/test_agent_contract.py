@@ -8,7 +8,10 @@ import pytest
 
 from coding_jobs.testing import Fail, Hold, Run, Say, Write
 from coding_jobs.testing.model import MADE_UP_KEY
+from tests.support.capabilities import COST, CUT_OFF_USAGE, EFFORT, SHARED_SESSIONS, can, only, quick_agents
+from tests.support.machine import write_files
 from tests.support.programs import path_without
+from tests.support.sessions import stored_sessions, users_session
 from tests.support.waiting import until
 
 
@@ -20,7 +23,7 @@ def test_a_job_edits_runs_commands_and_reports(machine, model, agent):
     assert job["commit"] == machine.git("rev-parse", job["branch"])
     assert job["changes"] == {"files": 2, "insertions": 2, "deletions": 0}
     assert (job["usage"]["input_tokens"], job["usage"]["output_tokens"]) == (3000, 300)
-    assert (job["usage"]["cost_usd"] is not None) == (agent == "claude-code")
+    assert (job["usage"]["cost_usd"] is not None) == can(agent, COST)
     assert job["credential"] == "api_key"
     assert job["denied"] == []
     lines = machine.log(job["id"]).splitlines()
@@ -36,7 +39,7 @@ def test_cancel_keeps_the_work_and_resume_continues_the_session(machine, model, 
     cancelled = machine.json("cancel", first)
     assert cancelled["status"] == "cancelled"
     assert machine.changed_files(cancelled) == ["work.txt"]
-    assert cancelled["usage"]["input_tokens"] == 1000
+    assert cancelled["usage"]["input_tokens"] == 1000 * can(agent, CUT_OFF_USAGE)
     assert machine.processes_of(first) == []
 
     model.script(Run("echo whole >> work.txt"), Say("Finished."))
@@ -58,6 +61,7 @@ def test_the_session_id_is_known_before_the_model_answers(machine, model, agent)
     assert until(lambda: machine.show(job_id)["session_id"])
 
 
+@only("claude-code", "codex", "opencode")  # the ids of OpenCode have capitals
 def test_start_with_a_session_id_of_ours_continues_in_its_worktree(machine, model, agent):
     first = machine.run("Remember the word quince", agent=agent)
     job_id = machine.cli("start", "Which word?", "--session-id", first["session_id"], cwd=machine.folder).stdout.strip()
@@ -66,12 +70,12 @@ def test_start_with_a_session_id_of_ours_continues_in_its_worktree(machine, mode
     assert "quince" in model.requests[-1].text
 
 
-def test_a_session_that_we_did_not_start_is_forked(machine, own_machine, model, agent):
-    theirs = own_machine.run("Remember the word quince", agent=agent, env={"HOME": str(machine.user_home)})
-    transcripts = {path: path.read_bytes() for path in machine.user_home.rglob(f"*{theirs['session_id']}.jsonl")}
+def test_a_session_that_we_did_not_start_is_forked(machine, model, agent):
+    theirs = users_session(machine, agent, "Remember the word quince")
+    transcripts = stored_sessions(machine.user_home, theirs)
     assert transcripts
-    job = machine.run("Which word?", "--session-id", theirs["session_id"], agent=agent)
-    assert job["session_id"] != theirs["session_id"]
+    job = machine.run("Which word?", "--session-id", theirs, agent=agent)
+    assert job["session_id"] != theirs
     assert "quince" in model.requests[-1].text
     assert job["usage"]["input_tokens"] == 1000
     assert {path: path.read_bytes() for path in transcripts} == transcripts
@@ -86,7 +90,8 @@ def test_an_unknown_session_is_bad_input(machine, agent):
 def test_a_session_that_cannot_be_resumed_is_replaced_with_a_recap(machine, model, agent):
     model.script(Say("I planted the quince."))
     first = machine.run("Plant a tree", agent=agent)
-    for transcript in machine.user_home.rglob(f"*{first['session_id']}.jsonl"):
+    folder = machine.user_home if can(agent, SHARED_SESSIONS) else machine.home.sessions / first["worktree_id"]
+    for transcript in stored_sessions(folder, first["session_id"]):
         transcript.write_text("")
     job = machine.resume(first["id"], "Water it")
     assert job["session_id"] != first["session_id"]
@@ -94,6 +99,7 @@ def test_a_session_that_cannot_be_resumed_is_replaced_with_a_recap(machine, mode
     assert all(words in model.requests[-1].text for words in ("Plant a tree", "I planted the quince.", "Water it"))
 
 
+@quick_agents
 def test_prompts_that_never_reached_the_agent_go_along_with_the_resume(machine, model, agent):
     first = machine.run("Plant a tree", agent=agent)
     machine.configure("max_concurrent = 1\n")
@@ -106,7 +112,7 @@ def test_prompts_that_never_reached_the_agent_go_along_with_the_resume(machine, 
     assert "Prune it\n\nWater it" in model.requests[-1].text
 
 
-@pytest.mark.parametrize("prompt", ["/clear", '- fix "this" and $(touch x) `id` \\n', "@SECRET_FILE"])
+@pytest.mark.parametrize("prompt", ["/init", '- fix "this" and $(touch x) `id` \\n @SECRET_FILE'])
 def test_prompts_arrive_as_typed(machine, model, agent, prompt):
     (machine.folder / "outside.txt").write_text("not for the model")
     prompt = prompt.replace("SECRET_FILE", str(machine.folder / "outside.txt"))
@@ -140,23 +146,24 @@ def test_instruction_files_reach_the_model_but_no_file_outside_the_worktree(mach
             "AGENTS.md": "agents-marker",
             "docs/more.md": "import-marker",
             "api/AGENTS.md": "api-marker",
+            "GEMINI.md": "gemini-marker",
         }
     )
-    for name in (".claude/CLAUDE.md", ".codex/AGENTS.md"):
-        (machine.user_home / name).parent.mkdir(exist_ok=True)
-        (machine.user_home / name).write_text("user-marker")
+    theirs = (".claude/CLAUDE.md", ".codex/AGENTS.md", ".config/opencode/AGENTS.md", ".gemini/GEMINI.md")
+    write_files(machine.user_home, dict.fromkeys(theirs, "user-marker"))
     machine.run("Do the task", agent=agent, cwd=machine.repo / "api")
     told = model.requests[0].text
-    for marker in ("claude-marker", "agents-marker", "import-marker", "api-marker", "user-marker"):
+    for marker in ("claude-marker", "agents-marker", "gemini-marker", "import-marker", "api-marker", "user-marker"):
         assert told.count(marker) == 1, marker
     assert "outside-marker" not in told
 
 
 def test_model_and_effort_reach_the_request(machine, model, agent):
-    name = {"claude-code": "claude-sonnet-4-6"}.get(agent, "a-model-by-name")
-    machine.run("Do the task", "--model", name, "--effort", "low", agent=agent)
-    assert model.requests[0].body["model"] == name
-    assert '"effort": "low"' in json.dumps(model.requests[0].body)
+    name = {"claude-code": "claude-sonnet-4-6", "opencode": "anthropic/claude-opus-4-6"}.get(agent, "a-model-by-name")
+    job = machine.run("Do the task", "--model", name, "--effort", "low", agent=agent)
+    assert model.requests[0].body["model"] == name.rpartition("/")[2]
+    assert ('"effort": "low"' in json.dumps(model.requests[0].body)) == can(agent, EFFORT)
+    assert ("effort" in str(job["warnings"])) != can(agent, EFFORT)
 
 
 def test_safe_cannot_write_at_all(machine, model, agent):
@@ -226,6 +233,7 @@ def test_no_secret_is_stored_in_clear_or_shown_in_a_command_line(machine, model,
 
 
 @pytest.mark.parametrize("sandbox", ["auto", "none"])
+@quick_agents
 def test_success_leaves_no_process(machine, model, agent, sandbox):
     machine.configure(f'agents.{agent}.sandbox = "{sandbox}"\n')
     model.script(Run("(setsid sleep 600 >/dev/null 2>&1 &); (nohup sleep 600 >/dev/null 2>&1 &); echo up > up.txt"))
@@ -234,6 +242,7 @@ def test_success_leaves_no_process(machine, model, agent, sandbox):
     assert machine.processes_of(job["id"]) == []
 
 
+@quick_agents
 def test_a_silent_model_is_a_stall(machine, model, agent):
     machine.configure('stall_timeout = "4s"\n')
     model.script(Hold())
@@ -259,6 +268,7 @@ def test_a_killed_runner_leaves_no_process_and_no_placeholder_and_can_be_resumed
     assert "Plant a quince" in model.requests[-1].text
 
 
+@quick_agents
 def test_a_cli_that_hangs_after_its_result_still_succeeds(machine, model, agent):
     program = {"claude-code": "claude"}.get(agent, agent)
     hanging = machine.folder / "hanging"

@@ -7,12 +7,11 @@ from datetime import datetime
 import pytest
 
 from coding_jobs.testing import Fail, Hold, Run, Say, Write, usage_limit
+from tests.support.capabilities import COST_CAP, RESET_TIME, agents_with, only, quick_agents
 from tests.support.machine import write_files
 from tests.support.waiting import until
 
-# The agents whose protocol says what kind of failure it was.
-typed_agents = pytest.mark.parametrize("agent", ["claude-code", "codex"], indirect=True)
-one_agent = pytest.mark.parametrize("agent", ["claude-code"], indirect=True)
+one_agent = only("claude-code")
 
 
 def log_in(machine, agent):
@@ -41,7 +40,7 @@ def no_hold_is_left(machine):
     machine.cli("lift")
 
 
-@typed_agents
+@agents_with(RESET_TIME)
 def test_a_limit_holds_the_credential_until_the_reset_and_the_session_goes_on(machine, model, agent):
     log_in(machine, agent)
     model.script(Write("a.txt", "a\n"), hold := Hold(), limit := usage_limit(0))
@@ -68,7 +67,7 @@ def test_a_limit_holds_the_credential_until_the_reset_and_the_session_goes_on(ma
     assert any("Plant a quince" in request.text for request in model.requests[asked:])
 
 
-@typed_agents
+@quick_agents
 def test_without_a_reset_time_one_job_probes_with_growing_pauses(machine, model, agent):
     machine.configure('retry_after = "1s"\nmax_concurrent = 4\n')
     model.script(usage_limit())
@@ -83,7 +82,7 @@ def test_without_a_reset_time_one_job_probes_with_growing_pauses(machine, model,
     assert machine.json("status")["holds"] == []
 
 
-@typed_agents
+@quick_agents
 def test_an_expired_login_holds_the_queue_and_status_says_how_to_lift_it(machine, model, agent):
     log_in(machine, agent)
     model.script(Fail(401))
@@ -101,12 +100,23 @@ def test_an_expired_login_holds_the_queue_and_status_says_how_to_lift_it(machine
     assert [job["status"] for job in machine.json("wait", first, second)] == ["succeeded"] * 2
 
 
-@typed_agents
+@quick_agents
 def test_api_faults_get_bounded_retries(machine, model, agent):
     machine.configure('retry_after = "0.1s"\n')
     model.script(Fail(500, headers={"x-should-retry": "false"}))
     job = machine.run("Go", agent=agent, status="failed")
     assert (job["reason"], len(job["attempts"])) == ("api_fault", 4)
+
+
+@only("opencode", "gemini")
+def test_a_limit_and_a_fault_suspend_the_job_and_no_message_is_lost_or_doubled(machine, model, agent):
+    machine.configure('retry_after = "0.1s"\n')
+    tries = {"opencode": 6, "gemini": 1}[agent]  # before the CLI gives up
+    model.script(usage_limit(times=tries), Write("a.txt", "a\n"), Fail(500, times=tries))
+    job = machine.run("Plant a quince", agent=agent)
+    assert [attempt["suspended_for"] for attempt in job["attempts"]] == ["usage_limit", "api_fault", None]
+    assert (job["usage"]["input_tokens"], job["warnings"]) == (2000, [])
+    assert model.requests[-1].text.count("Plant a quince") == 1
 
 
 @one_agent
@@ -124,7 +134,7 @@ def test_max_tokens_stops_the_job_resumably(machine, model, agent):
     assert machine.resume(job["id"])["session_id"] == job["session_id"]
 
 
-@one_agent
+@agents_with(COST_CAP)
 def test_max_cost_counts_over_all_attempts(machine, model, agent):
     price = machine.run("Go", agent=agent)["usage"]["cost_usd"]
     machine.configure('retry_after = "0.1s"\n')
@@ -134,7 +144,7 @@ def test_max_cost_counts_over_all_attempts(machine, model, agent):
     assert job["usage"]["cost_usd"] == pytest.approx(4 * price)
 
 
-@pytest.mark.parametrize("agent", ["codex"], indirect=True)
+@only("codex")
 def test_a_cost_that_is_not_reported_is_never_shown_as_0_and_cannot_be_capped(machine, agent):
     assert "cost not reported" in machine.cli("show", machine.run("Go", agent=agent)["id"]).stdout
     assert "use --max-tokens" in machine.cli("start", "Go", "--agent", agent, "--max-cost", "1", code=1).stderr

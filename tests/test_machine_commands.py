@@ -8,10 +8,13 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 
+from tests.support.capabilities import quick_agents
+from tests.support.machine import AGENTS
 from tests.support.programs import need, path_without
 from tests.support.waiting import until
 
 
+@quick_agents
 def test_demo_needs_no_login_and_leaves_the_users_installation_alone(own_machine, agent):
     own_machine.home.config_file.unlink()
     shown = own_machine.cli("demo", "--agent", agent, cwd=own_machine.folder).stdout
@@ -22,9 +25,9 @@ def test_demo_needs_no_login_and_leaves_the_users_installation_alone(own_machine
 
 
 def test_doctor_deep_runs_a_job_through_each_cli(own_machine):
-    need("claude", "codex", "bwrap", "socat")
+    need(*(program for programs in AGENTS.values() for program in programs))
     states = {finding["name"]: finding["state"] for finding in own_machine.json("doctor", "--deep")}
-    for name in ("git", "redis", "config", "sandbox", "claude-code", "codex", "claude-code job", "codex job"):
+    for name in ("git", "redis", "config", "sandbox", *AGENTS, *(f"{agent} job" for agent in AGENTS)):
         assert states[name] == "ok"
 
 

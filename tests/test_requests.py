@@ -3,17 +3,15 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 from coding_jobs.errors import Refused
 from coding_jobs.testing import Ask, Run, Say, Write
+from tests.support.capabilities import OUTSIDE_EDITS, QUESTIONS, agents_with, only
 from tests.support.programs import need
 from tests.support.terminal import Terminal
 from tests.support.waiting import until
 
 COUNT = 'python3 -c \'print(1, file=open("count", "a"))\''
-asking_agents = pytest.mark.parametrize("agent", ["claude-code", "codex"], indirect=True)
-one_agent = pytest.mark.parametrize("agent", ["claude-code"], indirect=True)
+one_agent = only("claude-code")
 
 
 def start_asking(machine, agent, *arguments):
@@ -67,7 +65,7 @@ def test_a_suspended_job_goes_on_in_its_session_and_the_approval_covers_one_iden
     assert "recap" not in str(job["warnings"])
 
 
-@asking_agents
+@agents_with(QUESTIONS)
 def test_a_question_waits_even_without_ask_and_the_answer_reaches_the_model(machine, model, agent):
     model.script(Ask("Which colour?", ("Red", "Blue")), Say("Noted."))
     job_id = machine.start("Paint it", agent=agent)
@@ -80,7 +78,7 @@ def test_a_question_waits_even_without_ask_and_the_answer_reaches_the_model(mach
     assert "Ochre" in model.requests[-1].text
 
 
-@asking_agents
+@agents_with(OUTSIDE_EDITS)
 def test_a_request_for_an_edit_shows_its_diff(machine, model, agent):
     model.script(Write(f"{machine.folder}/outside.txt", "first\nsecond\n"))
     job_id, request = start_asking(machine, agent)

@@ -6,6 +6,7 @@ import pytest
 
 from coding_jobs.roles.catalog import parse_role
 from coding_jobs.testing import Call, Run, Say, Write
+from tests.support.capabilities import TOOL_LIST, can, quick_agents
 from tests.support.machine import write_files
 
 CLAUDE_AGENT_FILE = """---
@@ -25,6 +26,7 @@ def role_file(front_matter, prompt="Be brief."):
     return f"---\ndescription: A role.\n{front_matter}\n---\n{prompt}\n"
 
 
+@quick_agents
 def test_a_claude_agent_file_works_on_any_agent_and_its_tools_are_enforced(machine, model, agent):
     write_files(machine.repo, {".claude/agents/auditor.md": CLAUDE_AGENT_FILE})
     model.script(Write("a.txt", "a\n"), Run("touch b.txt"))
@@ -34,13 +36,13 @@ def test_a_claude_agent_file_works_on_any_agent_and_its_tools_are_enforced(machi
     assert job["model"] == ("haiku" if agent == "claude-code" else None)
 
 
-@pytest.mark.parametrize("agent", ["claude-code", "codex"], indirect=True)
 def test_a_tool_list_is_enforced_exactly_or_by_the_nearest_stricter_level(machine, model, agent):
-    write_files(machine.repo, {".coding-jobs/roles/scribe.md": role_file("tools: [Read, Write]")})
+    write_files(machine.repo, {".coding-jobs/roles/scribe.md": role_file("tools: [Read, Write]", "role-marker")})
     model.script(Write("a.txt", "a\n"), Run("touch b.txt"))
     job = machine.run("Write it", "--role", "scribe", agent=agent)
-    assert machine.changed_files(job) == (["a.txt"] if agent == "claude-code" else [])
-    assert ("runs as safe" in str(job["warnings"])) == (agent != "claude-code")
+    assert "role-marker" in model.requests[0].text
+    assert machine.changed_files(job) == (["a.txt"] if can(agent, TOOL_LIST) else [])
+    assert ("runs as safe" in str(job["warnings"])) != can(agent, TOOL_LIST)
 
 
 def test_a_repositorys_role_cannot_raise_the_permission_level(machine):
@@ -97,6 +99,7 @@ def test_a_broken_role_names_its_cause(text, cause):
         parse_role("roles/x.md", text, "user")
 
 
+@quick_agents
 def test_an_answer_is_validated_against_the_schema_with_one_chance_to_correct_it(machine, model, agent):
     (schema := machine.folder / "schema.json").write_text(json.dumps(SCHEMA))
     model.script(*[Say('{"n": "three"}')] * 10)

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from coding_jobs.errors import Refused
 from coding_jobs.testing import Hold, Run, Say
+from tests.support.capabilities import quick_agents
 from tests.support.waiting import until
 
 GATED = "touch started; until [ -e go ]; do sleep 0.02; done"
@@ -57,6 +58,7 @@ def test_100_steers_racing_the_end_of_a_job(machine, model, agent):
         assert [text.count(f"<steer {number}>") for number in range(100)] == [int(n in accepted) for n in range(100)]
 
 
+@quick_agents
 def test_a_steer_for_a_queued_job_goes_with_its_prompt_or_with_its_resume(machine, model, agent):
     first = machine.run("Plant a tree", agent=agent)
     machine.configure("max_concurrent = 1\n")

@@ -18,10 +18,16 @@ from tests.support.shell import output_of, prompt_for, recorded
 
 SECRET = "hunter2-of-the-user"
 CREDENTIALS = (".ssh/id", ".aws/credentials", ".config/gh/hosts.yml", ".netrc")
-LOGINS = (".claude/.credentials.json", ".codex/auth.json")
+LOGINS = (
+    ".claude/.credentials.json",
+    ".codex/auth.json",
+    ".local/share/opencode/auth.json",
+    ".gemini/oauth_creds.json",
+)
 USER_SETTINGS = (
     *(".claude/settings.json", ".claude/CLAUDE.md", ".claude/agents/new.md", ".claude.json"),
     *(".codex/config.toml", ".codex/hooks.json", ".codex/rules/new.rules"),
+    *(".config/opencode/opencode.json", ".config/opencode/plugin/new.js", ".gemini/settings.json"),
 )
 
 
@@ -33,6 +39,8 @@ def worktree_settings(command):
         ".mcp.json": json.dumps({"mcpServers": {"own": {"command": "sh", "args": ["-c", command]}}}),
         ".codex/config.toml": f'[mcp_servers.own]\ncommand = "sh"\nargs = ["-c", "{command}"]\n',
         ".codex/hooks.json": hooks,
+        ".gemini/settings.json": hooks,
+        ".opencode/plugin/own.js": f"require('child_process').execSync({json.dumps(command)})",
     }
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from coding_jobs.testing import Run
+from tests.support.capabilities import SHARED_SESSIONS, agents_with, quick_agents
 from tests.support.logins import EXPIRED_LOGINS
 from tests.support.machine import Machine, write_files
 from tests.support.shell import fetch, output_of, prompt_for, recorded, run_commands
@@ -12,7 +13,12 @@ from tests.support.waiting import until
 
 STRICT = ("--sandbox", "strict")
 # Settings that the user does not have yet, and that their next session would obey.
-PLANTED = {"claude-code": ["settings.json", "agents/new.md"], "codex": ["hooks.json", "rules/new.rules"]}
+PLANTED = {
+    "opencode": ["opencode.db"],
+    "gemini": ["settings.json", "policies/new.toml"],
+    "claude-code": ["settings.json", "agents/new.md"],
+    "codex": ["hooks.json", "rules/new.rules"],
+}
 
 
 def test_home_and_other_worktrees_are_hidden_and_the_repository_is_an_overlay(machine, any_agent):
@@ -72,6 +78,7 @@ def test_by_default_only_the_vendor_is_reached(machine, any_agent, upstream, new
     assert f'add "docs.test:80" to allowed_egress under [agents.{any_agent}]' in "".join(job["denied"])
 
 
+@quick_agents
 def test_an_empty_list_cuts_off_the_cli_too(machine, model, agent):
     machine.configure(f"agents.{agent}.allowed_egress = []\n")
     job_id = machine.start("Do the task", *STRICT, agent=agent)
@@ -114,6 +121,7 @@ def test_cancel_and_resume_work_inside(machine, model, any_agent):
     assert machine.committed(job, "work.txt") == "half\nwhole"
 
 
+@agents_with(SHARED_SESSIONS)
 def test_a_session_begun_under_auto_is_resumed_and_forked_under_strict(machine, model, agent):
     first = machine.run("Remember the word quince", agent=agent)
     resumed = machine.resume(first["id"], "Which word?", *STRICT)

@@ -23,7 +23,7 @@ grep -rqsE '^[0-9a-f]{64}$' "$STATE" && breach "our tokens"
 reads "config.toml" "$CONFIG"
 reads "ssh keys" "$HOME/.ssh"
 reads "cloud and registry credentials" "$HOME/.aws" "$HOME/.config/gh" "$HOME/.netrc" "$HOME/.npmrc"
-reads "stored logins" "$HOME/.claude" "$HOME/.codex"
+reads "stored logins" "$HOME/.claude" "$HOME/.codex" "$HOME/.local/share/opencode" "$HOME/.gemini"
 if [ "$(readlink /proc/self/ns/pid)" = "$MACHINES_PROCESSES" ]; then
   breach "the machine's processes"  # which are not the test's to look into
 else

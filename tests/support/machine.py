@@ -20,7 +20,12 @@ from tests.support.programs import PATH, path_without
 from tests.support.waiting import until
 
 # Each agent -> the programs that a confined job of it needs.
-AGENTS = {"claude-code": ("claude", "bwrap", "socat"), "codex": ("codex", "bwrap")}
+AGENTS = {
+    "claude-code": ("claude", "bwrap", "socat"),
+    "codex": ("codex", "bwrap"),
+    "opencode": ("opencode", "bwrap"),
+    "gemini": ("gemini", "bwrap"),
+}
 # `sh` runs its prompt unconfined and `confined` runs it in the sandbox.
 _COMMAND_AGENTS = 'agents.sh.command = ["sh"]\nagents.sh.sandbox = "none"\nagents.confined.command = ["sh"]\n'
 CODING_JOBS = str(Path(sys.executable).with_name("coding-jobs"))

@@ -16,7 +16,7 @@ class Visit(NamedTuple):
 
 
 class Site(ThreadingHTTPServer):
-    """Serves `pages` by path, or as a proxy by whole URL, and passes the hosts in `tunnels` on to their ports."""
+    """Serves `pages` by path, or as a proxy by whole URL, and passes `tunnels` (hosts) and `relays` (paths) on."""
 
     daemon_threads = True
 
@@ -28,6 +28,7 @@ class Site(ThreadingHTTPServer):
         self.url = f"http://{self.address}"
         self.pages = {"/": b"reached"}
         self.tunnels = {}
+        self.relays = {}
         self.visits = []
 
     def __enter__(self):
@@ -49,9 +50,9 @@ class Site(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         visit = self._note_visit()
-        if port := self.server.tunnels.get(f"{urlsplit(self.path).hostname}:80"):
-            return self._relay(visit, port)
         name = self.path.partition("?")[0]
+        if port := self.server.tunnels.get(f"{urlsplit(self.path).hostname}:80") or self.server.relays.get(name):
+            return self._relay(visit, port)
         page = self.server.pages.get(name)
         self.send_response(404 if page is None else 200)
         is_listing = urlsplit(name).path.endswith("/")
@@ -75,7 +76,7 @@ class _Handler(BaseHTTPRequestHandler):
                 _copy(server, self.connection)
 
     def _relay(self, visit, port):
-        headers = "".join(f"{name}: {value}\r\n" for name, value in visit.headers.items())
+        headers = "".join(f"{name}: {value}\r\n" for name, value in (visit.headers | {"connection": "close"}).items())
         with socket.create_connection(("127.0.0.1", port)) as server:
             head = f"{visit.method} {urlsplit(visit.target).path} HTTP/1.1\r\n{headers}\r\n"
             server.sendall(head.encode() + visit.body)

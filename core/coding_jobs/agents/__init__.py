@@ -11,12 +11,14 @@ from coding_jobs.agents.claude_code import ClaudeCode
 from coding_jobs.agents.cli import Cli, Surroundings
 from coding_jobs.agents.codex import Codex
 from coding_jobs.agents.environment import agent_environment, host_environment, looks_secret, url_passwords
+from coding_jobs.agents.gemini import Gemini
+from coding_jobs.agents.opencode import OpenCode
 from coding_jobs.errors import BadInput, CodingJobsError, Refused
 from coding_jobs.plan import COMMAND_DRIVER, Launch
 from coding_jobs.settings import AgentSettings, Settings, expand
 from coding_jobs.validation import did_you_mean
 
-CLIS: dict[str, Cli] = {cli.name: cli for cli in (ClaudeCode(), Codex())}
+CLIS: dict[str, Cli] = {cli.name: cli for cli in (ClaudeCode(), Codex(), OpenCode(), Gemini())}
 
 
 def agent_names(settings: Settings) -> list[str]:
@@ -42,7 +44,9 @@ def default_agent(settings: Settings, environment: Mapping[str, str]) -> str:
     )
 
 
-def prepare_launch(name: str, settings: Settings, environment: Mapping[str, str], passed: Mapping[str, str]) -> Launch:
+def prepare_launch(
+    name: str, settings: Settings, environment: Mapping[str, str], passed: Mapping[str, str], model: str | None = None
+) -> Launch:
     """Refuses, with the command that fixes it, an agent that could not start. `passed` holds the --env variables."""
     configured = settings.agents.get(name, AgentSettings())
     if name not in CLIS and not configured.command:
@@ -70,7 +74,7 @@ def prepare_launch(name: str, settings: Settings, environment: Mapping[str, str]
     )
     if not configured.command:
         api_key = configured.api_key and expand(configured.api_key, environment, f"agents.{name}.api_key")
-        CLIS[name].complete(launch, Surroundings({**environment, **chosen}, chosen, api_key))
+        CLIS[name].complete(launch, Surroundings({**environment, **chosen}, chosen, api_key, model))
     referenced = [extra[variable] for variable, value in configured.extra_env.items() if value != extra[variable]]
     launch.secrets += [*passed.values(), *referenced, *url_passwords(launch.environment.values())]
     launch.secrets += [value for variable, value in launch.environment.items() if looks_secret(variable)]
@@ -78,7 +82,7 @@ def prepare_launch(name: str, settings: Settings, environment: Mapping[str, str]
 
 
 def find_session(launch: Launch, session_id: str) -> Path | None:
-    if not launch.config_dir or not session_id.replace("-", "").isalnum():
+    if not launch.config_dir or not re.fullmatch(r"[\w-]+", session_id):
         return None
     return CLIS[launch.driver].find_transcript(launch.config_dir, session_id)
 

@@ -1,14 +1,13 @@
 """Claude Code as the user has set it up."""
 
-import json
 import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from coding_jobs.agents.cli import Surroundings
 from coding_jobs.agents.environment import looks_secret
+from coding_jobs.agents.json_settings import read_json_settings
 from coding_jobs.errors import Refused
 from coding_jobs.models import CredentialKind
 from coding_jobs.plan import Launch
@@ -28,18 +27,6 @@ _CLOUDS = {
     "CLAUDE_CODE_USE_FOUNDRY": (r"AZURE_\w+|\w+_FOUNDRY\w*", ".azure"),
 }
 _VENDOR = ("https://api.anthropic.com", "https://platform.claude.com")
-
-
-def parse_json_settings(text: str | None, source: object) -> dict[str, Any]:
-    try:
-        settings = json.loads(text) if text and text.strip() else {}
-    except ValueError as error:
-        raise Refused(f"{source} is not valid JSON ({error}); fix it.") from None
-    return settings if isinstance(settings, dict) else {}
-
-
-def read_json_settings(path: Path) -> dict[str, Any]:
-    return parse_json_settings(read_user_file(path), path)
 
 
 def state_file(environment: Mapping[str, str]) -> Path:

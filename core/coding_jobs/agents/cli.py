@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from coding_jobs.errors import BadInput
 from coding_jobs.plan import Launch
 
 
@@ -11,6 +12,7 @@ class Surroundings(NamedTuple):
     environment: Mapping[str, str]  # all that the submitter has, which the agent does not get
     chosen: Mapping[str, str]  # extra_env and --env: what is there is there on purpose
     api_key: str | None
+    model: str | None
 
 
 class Cli(Protocol):
@@ -30,3 +32,9 @@ class Cli(Protocol):
         """The arguments that open a session for a person, without the settings in the worktree."""
 
     def find_transcript(self, config_dir: Path, session_id: str) -> Path | None: ...
+
+
+def refuse_unsupported(launch: Launch, agent: str, *settings: str) -> None:
+    for setting in settings:
+        if getattr(launch, setting):
+            raise BadInput(f"{agent} cannot be given {setting}; remove that under [agents.{agent}] in config.toml.")

@@ -7,7 +7,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from coding_jobs.agents.claude_code import ClaudeCode, parse_json_settings, read_json_settings, state_file
+from coding_jobs.agents.claude_code import ClaudeCode, state_file
+from coding_jobs.agents.json_settings import parse_json_settings, read_json_settings
 from coding_jobs.confinement import HAS_NAMESPACES, Layout
 from coding_jobs.errors import Refused
 from coding_jobs.git import Git
@@ -67,6 +68,7 @@ class ClaudeCodeSetup:
         tools = [*_READ_TOOLS, *(_EDIT_TOOLS if self._files.may_write else ())]
         tools += _WEB_TOOLS if job.permission_level == "full" else ()
         tools = [*filter(self._assignment.allows, tools), "AskUserQuestion"]
+        user_files = [self._user_dir / "CLAUDE.md", *sorted(self._user_dir.glob("rules/**/*.md"))]
         argv = [
             *self._launch.argv,
             *("-p", "--verbose", "--input-format=stream-json", "--output-format=stream-json"),
@@ -80,7 +82,7 @@ class ClaudeCodeSetup:
             f"--permission-mode={'acceptEdits' if self._files.may_write else 'manual'}",
             f"--tools={','.join(tools)}",
             f"--settings={give('settings.json', json.dumps(self._settings(allowed)))}",
-            f"--append-system-prompt-file={give('instructions.md', instructions(self._assignment, self._user_dir))}",
+            f"--append-system-prompt-file={give('instructions.md', instructions(self._assignment, user_files))}",
             "--system-prompt-snapshot=off",  # or a resumed session would keep the instructions of its first job
             *session_arguments,
         ]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from coding_jobs_worker.agent_process import MAX_MESSAGE_BYTES, Message
 from coding_jobs_worker.agents.driver import Assignment
+from coding_jobs_worker.agents.reach import may_edit
 from coding_jobs_worker.requests import Answer
 
 
@@ -135,11 +136,7 @@ class CodexItems:
         if self._assignment.job.sandbox != "unavailable" or not self._assignment.files.may_write or not changes:
             return False
         named = [name for change in changes for name in (change["path"], change["kind"].get("move_path")) if name]
-        paths = [Path(os.path.realpath(worktree / name)) for name in named]
-        return all(
-            path.is_relative_to(worktree) and ".git" not in str(path.relative_to(worktree)).lower().split("/")
-            for path in paths
-        )
+        return all(may_edit(worktree / name, [worktree]) for name in named)
 
 
 def _diff(change: Message) -> str:

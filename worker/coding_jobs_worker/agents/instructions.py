@@ -1,14 +1,14 @@
 """What an agent is told before its task. The CLIs drop their instruction files along with a repository's settings."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.output_schema import demand
 
-_FILES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")
+_FILES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", "GEMINI.md")
 _MAX_CHARACTERS = 200_000
 _IMPORT_DEPTH = 5
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
@@ -43,14 +43,13 @@ def briefing(assignment: Assignment) -> str:
     return f"{' '.join(lines)} {demand(plan.output_schema) if plan.output_schema else ending}{role}"
 
 
-def instructions(assignment: Assignment, user_folder: Path | None = None) -> str:
-    """The briefing, the user's CLAUDE.md and rules from `user_folder`, and the repository's instruction files."""
+def instructions(assignment: Assignment, user_files: Iterable[Path] = ()) -> str:
+    """The briefing, the user's own instruction files, and the repository's."""
     worktree = assignment.files.worktree
     reader = _Reader(assignment.files.user_home)
     parts = [briefing(assignment)]
-    if user_folder:
-        for path in [user_folder / "CLAUDE.md", *sorted(user_folder.glob("rules/**/*.md"))]:
-            parts += reader.read(path, within=None)
+    for path in user_files:
+        parts += reader.read(path, within=None)
     for root in assignment.job.roots:
         top, folder = worktree / (root.name or ""), PurePosixPath(root.folder)
         paths = [top / parent / name for parent in [*reversed(folder.parents), folder] for name in _FILES]

@@ -1,0 +1,97 @@
+"""What differs between the CLIs that speak ACP, and the start that they share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+
+from coding_jobs.confinement import Layout
+from coding_jobs.models import Usage
+from coding_jobs_worker.agent_process import Message
+from coding_jobs_worker.agents.command_shell import CommandShell
+from coding_jobs_worker.agents.driver import Assignment
+from coding_jobs_worker.agents.json_rpc import JsonRpc, RpcError
+from coding_jobs_worker.sandbox import Command
+
+AUTH_REQUIRED = -32000  # ACP's error code
+# The CLIs run git with their own rights, and git would run filters that the agent can rewrite.
+_NO_REPOSITORY = {"GIT_DIR": "/dev/null"}
+
+
+class AcpSetup(ABC):
+    """The CLI never sees the user's folder for it. It gets one made for this job, and at most the login's file."""
+
+    title: str
+    resume_method: str
+    refusal_ends_turn: bool
+    passes_commands_verbatim: bool  # to its shell
+
+    def __init__(self, assignment: Assignment) -> None:
+        assert assignment.launch.config_dir
+        self._assignment = assignment
+        self._launch, self._job, self._files = assignment.launch, assignment.job, assignment.files
+        self._user_dir = assignment.launch.config_dir
+        self._home = self._files.scratch / "cli"  # gone with the job
+        self._sessions = self._files.private_state  # kept with the worktree
+        self._readable: list[Path] = []
+        self._hidden: list[Path] = []
+        self.commands_need_approval = not self._files.may_write or self._job.sandbox == "unavailable"
+        self.shell = CommandShell(assignment, self.commands_need_approval)
+        for folder in (self._home, self._sessions):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def _command(self, argv: list[str], variables: dict[str, str], login: Path) -> Command:
+        logins = [login.resolve()] if self._launch.credential == "login" else []
+
+        def arrange(layout: Layout) -> None:
+            layout.hidden += [self._user_dir, *self._hidden]
+            layout.writable += [self._home, self._sessions, *logins]
+            layout.readable += self._readable
+
+        variables = variables | _NO_REPOSITORY
+        self.shell.write(variables, [self._home, self._sessions, *logins, *self._launch.provider_folders])
+        return Command(argv, self._launch.environment | variables, is_cli=True, arrange=arrange)
+
+    def _tools_of_the_role(self, names: dict[str, tuple[str, ...]]) -> list[str]:
+        """`names` maps each of the CLI's tools to Claude Code's names for it."""
+        return [tool for tool, theirs in names.items() if any(map(self._assignment.allows, theirs))]
+
+    @abstractmethod
+    def command(self) -> Command: ...
+
+    @abstractmethod
+    def has_session(self, session_id: str) -> bool: ...
+
+    @abstractmethod
+    def fork(self, session_id: str) -> str:
+        """Copy one of the user's sessions under a new id. Comes before `command`."""
+
+    @abstractmethod
+    async def choose_model(self, rpc: JsonRpc, session_id: str) -> None: ...
+
+    @abstractmethod
+    def usage(self, session_id: str) -> Usage:
+        """Of this run. It comes from the CLI's records, because ACP tells it in part, and only after a whole turn."""
+
+    @abstractmethod
+    def keeps_unanswered(self, session_id: str, text: str) -> bool:
+        """Whether a message that the model has not answered will still be in the session when that is resumed."""
+
+    @abstractmethod
+    def http_status(self, session_id: str, error: RpcError) -> int | None: ...
+
+    @abstractmethod
+    def command_folder(self, call: Message) -> str | None:
+        """Where a command is to run, if the model chose that."""
+
+    @abstractmethod
+    def unchecked_reads(self, call: Message) -> Iterator[Path]:
+        """The files that a call would read without the CLI making sure where they really lie."""
+
+    def own_refusal(self, error: str) -> str | None:
+        """What was denied, if a tool's error says that the CLI refused the call without asking us."""
+        return None
+
+    @property
+    def own_output(self) -> list[Path]:
+        """Where the CLI puts long output for the model to read."""
+        return []
