@@ -83,8 +83,8 @@ class Planner:
         files = {path: text for path, text in self._submitter.repo_roles.items() if path.startswith(f"{repo}/.")}
         return load_roles(files, self._home.config_file.parent, self._environment)
 
-    def _prepare_launch(self, agent: str, passed: tuple[tuple[str, str], ...]) -> Launch:
-        launch = prepare_launch(agent, self._base_settings, self._environment, dict(passed))
+    def _prepare_launch(self, agent: str, passed: tuple[tuple[str, str], ...], model: str | None) -> Launch:
+        launch = prepare_launch(agent, self._base_settings, self._environment, dict(passed), model)
         if launch.credential == "login":  # someone who starts a job is there, and may have logged in again
             self._store.probe_now(launch.credential_id, "login_failed")
         return launch
@@ -156,7 +156,7 @@ class Planner:
     def _complete(self, draft: _Draft) -> Submission:
         job, options = draft.job, draft.options
         self._apply_options(draft)
-        launch = self._launch(job.agent, tuple(draft.inheritance.variables.items()))
+        launch = self._launch(job.agent, tuple(draft.inheritance.variables.items()), job.model)
         self._apply_policy(draft, launch)
         job.credential, job.steerable = launch.credential, launch.driver != COMMAND_DRIVER
         job.cost_is_estimate = launch.credential == "login" or "CLAUDE_CODE_OAUTH_TOKEN" in launch.environment
