@@ -14,7 +14,10 @@ from coding_jobs.models import Job
 from coding_jobs.plan import Plan
 from coding_jobs.workspace.workspace import Workspace
 
-_STEERING_FILES = (".coding-jobs.toml", ".coding-jobs", ".claude", ".codex", ".gemini", ".mcp.json", "opencode.json")
+_STEERING_FILES = (
+    *(".coding-jobs.toml", ".coding-jobs", ".claude", ".codex", ".gemini", ".mcp.json"),
+    *(".opencode", "opencode.json", "opencode.jsonc"),
+)
 _OWN_MOUNTS = ("/dev", "/proc", "/tmp")
 
 
