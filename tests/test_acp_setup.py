@@ -8,7 +8,7 @@ import pytest
 from coding_jobs.agents import prepare_launch
 from coding_jobs.errors import CodingJobsError
 from coding_jobs.settings import Settings
-from coding_jobs.testing import Ask, Call, Hold, Run, Write
+from coding_jobs.testing import Ask, Call, Hold, Run, Say, Write
 from tests.support.capabilities import HOOKS_AND_RULES, MCP_SERVERS, QUESTIONS, SUBAGENTS, can, only
 from tests.support.machine import write_files
 from tests.support.shell import output_of, recorded
@@ -56,7 +56,7 @@ def test_opencodes_provider_follows_the_model(machine, agent):
     keys = {"ANTHROPIC_API_KEY": "for-anthropic", "OPENAI_API_KEY": "for-openai"}
     launch = launch_of(machine, agent, keys, model="openai/any")
     assert launch.endpoints == ["https://api.openai.com"]
-    assert ("for-openai" in str(launch.environment), "for-anthropic" in str(launch.environment)) == (True, False)
+    assert ("for-openai" in str(launch), "for-anthropic" in str(launch)) == (True, False)
     with pytest.raises(CodingJobsError, match="PROVIDER/MODEL"):
         launch_of(machine, agent, keys, model="sonnet")
 
@@ -68,8 +68,8 @@ def test_opencodes_own_provider_carries_over_and_an_unknown_price_is_not_0(machi
     provider = {"mine": {"npm": "@ai-sdk/anthropic", "options": options, "models": {"own": {}}}}
     config = f'{{\n// a comment\n"model": "mine/own", "provider": {json.dumps(provider)},\n}}'
     write_files(machine.user_home, {f"{OPENCODE_CONFIG}c": config, "key": "from-a-file\n"})
-    model.script(Run(recorded("env")))
-    job = machine.run("Go", agent=agent)
+    model.script(Run(recorded("env")), Say("Looked."), Write("fixed", ""))
+    job = machine.run("Go", "--verify", "env >> output.txt; test -e fixed", agent=agent)
     assert (job["credential"], job["usage"]["cost_usd"]) == ("provider", None)
     assert (model.requests[0].body["model"], model.requests[0].headers["x-api-key"]) == ("own", "from-a-file")
     assert "from-a-file" not in output_of(job)
@@ -162,7 +162,9 @@ def test_the_users_deny_rules_hold_and_their_allow_rules_do_not(machine, model, 
     if agent == "gemini":  # OpenCode does not ask about a bare redirection, and our shell refuses it
         until(lambda: (machine.show(job_id)["request"] or {}).get("title") == f"$ > {outside}")
         machine.cli("deny", job_id)
-    assert machine.changed_files(machine.wait(job_id)) == ["asked"]
+    job = machine.wait(job_id)
+    assert machine.changed_files(job) == ["asked"]
+    assert "deny rule" in job["denied"][0]
     assert not outside.exists()
 
 
@@ -184,12 +186,13 @@ def test_file_tools_and_commands_do_not_reach_what_the_cli_itself_holds(machine,
 
 @acp_agents
 def test_a_steer_holds_back_the_next_tool_call_and_loses_no_earlier_result(machine, model, agent):
-    model.script(Run("echo out$((1+1))"), hold := Hold(), Write("held.txt", "x\n"), Write("after.txt", "x\n"))
+    writes = [Write(f"{number}.txt", "x\n") for number in range(5)]  # the steer reaches the runner during one of them
+    model.script(Run("echo out$((1+1))"), hold := Hold(), *writes)
     job_id = machine.start("Build it", agent=agent)
     assert hold.reached.wait(60)
     machine.cli("steer", job_id, "Use tabs")
     hold.release.set()
     job = machine.wait(job_id)
-    assert machine.changed_files(job) == ["after.txt"]
-    assert [model.requests[2].text.count(words) for words in ("Build it", "out2", "Use tabs")] == [1, 1, 1]
-    assert (job["usage"]["input_tokens"], job["denied"]) == (4000, [])
+    assert len(machine.changed_files(job)) == 4
+    assert [model.requests[-1].text.count(words) for words in ("Build it", "out2", "Use tabs")] == [1, 1, 1]
+    assert (job["usage"]["input_tokens"], job["denied"]) == (7000, [])

@@ -24,6 +24,7 @@ class Launch(BaseModel):
     config_dir: Path | None = None  # the CLI's own folder: its settings, stored login and sessions
     credential: CredentialKind = "none"
     login_key: str | None = None  # for a CLI that takes its key over its protocol
+    cli_settings: dict[str, Any] = {}  # for a CLI that gets these in place of the user's settings files
     hidden_variables: list[str] = []  # the CLI needs them; its commands must not see them
     provider_folders: list[Path] = []  # likewise
     endpoints: list[str] = []  # the URLs that the CLI needs for its model

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from tests.support.capabilities import any_quick_agent
 from tests.support.machine import write_files
 from tests.support.packages import (
     add_cargo_project,
@@ -60,6 +61,7 @@ def test_jobs_of_one_repository_share_a_cache_that_others_cannot_see(machine):
     assert cache_of(other) != cache_of(first)
 
 
+@any_quick_agent
 def test_the_users_registries_carry_over_and_their_tokens_do_not(machine, any_agent, new_site, upstream):
     need("uv", "npm")
     npm = new_site()

@@ -1,3 +1,4 @@
+from tests.support.capabilities import any_quick_agent
 from tests.support.shell import prompt_for
 
 # No one of these is over the limit, and each has left its parent.
@@ -17,9 +18,11 @@ def overrun_and_resume(machine, agent, command, setting, *options):
     return job["reason"]
 
 
+@any_quick_agent
 def test_memory_is_limited_over_the_whole_tree(machine, any_agent):
     assert overrun_and_resume(machine, any_agent, HOGS, "memory_max_bytes = 700_000_000") == "memory_limit"
 
 
+@any_quick_agent
 def test_the_number_of_processes_is_limited(machine, any_agent):
     assert overrun_and_resume(machine, any_agent, CROWD, "processes_max = 60", "--sandbox", "strict") == "process_limit"

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from coding_jobs.testing import Run
-from tests.support.capabilities import SHARED_SESSIONS, agents_with, quick_agents
+from tests.support.capabilities import SHARED_SESSIONS, agents_with, any_quick_agent, quick_agents
 from tests.support.logins import EXPIRED_LOGINS
 from tests.support.machine import Machine, write_files
 from tests.support.shell import fetch, output_of, prompt_for, recorded, run_commands
@@ -21,6 +21,7 @@ PLANTED = {
 }
 
 
+@any_quick_agent
 def test_home_and_other_worktrees_are_hidden_and_the_repository_is_an_overlay(machine, any_agent):
     machine.repo = machine.make_repo("home/project")
     write_files(machine.user_home, {"diary.txt": "private-words"})
@@ -88,6 +89,7 @@ def test_an_empty_list_cuts_off_the_cli_too(machine, model, agent):
     assert f'add "127.0.0.1:{model.server_port}" to allowed_egress' in job["denied"][0]
 
 
+@any_quick_agent
 def test_listed_hosts_are_reached(machine, model, any_agent, upstream, new_site):
     service = new_site()
     listed = ["docs.test", service.address, f"127.0.0.1:{model.server_port}"]

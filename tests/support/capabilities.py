@@ -47,3 +47,4 @@ def agents_with(capability):
 
 # For what no driver has a part in, or what other tests cover for the two CLIs that are slow to start.
 quick_agents = only("claude-code", "codex")
+any_quick_agent = pytest.mark.parametrize("any_agent", ["claude-code", "codex", "confined"], indirect=True)

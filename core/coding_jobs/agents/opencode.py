@@ -15,7 +15,6 @@ from coding_jobs.errors import BadInput, Refused
 from coding_jobs.plan import Launch
 from coding_jobs.text import read_user_file
 
-CONFIG_VARIABLE = "OPENCODE_CONFIG_CONTENT"
 _CARRIED_SETTINGS = ("model", "small_model", "instructions", "compaction", "permission")
 # For a machine where OpenCode has not yet cached its own list of providers.
 _PROVIDERS: dict[str, dict[str, Any]] = {
@@ -115,8 +114,11 @@ class OpenCode:
         launch.secrets += options.get("headers", {}).values()
         servers = {key: value for key, value in user.settings.get("mcp", {}).items() if key in launch.mcp_servers}
         # With any other provider enabled, OpenCode falls back to its own hosted models when it misses the user's.
-        config |= {"provider": {name: provider}, "enabled_providers": [name], "mcp": user.filled(servers)}
-        launch.environment[CONFIG_VARIABLE] = json.dumps(config)
+        launch.cli_settings = config | {
+            "provider": {name: provider},
+            "enabled_providers": [name],
+            "mcp": user.filled(servers),
+        }
 
     def _only_choice(self, set_up: list[str], surroundings: Surroundings) -> str:
         """The provider of a user who has never chosen a model."""

@@ -117,8 +117,8 @@ class AcpCalls:
         if call["kind"] == "execute":
             return not self._setup.commands_need_approval
         if call["kind"] in _READS:
-            roots = [files.worktree, *files.writable, *files.opened, *self._setup.own_output]
+            roots = [files.worktree, *self._setup.writable, *self._setup.opened, *self._setup.own_output]
             return all(stays_inside(path, roots) for path in self._setup.unchecked_reads(call))
         if call["kind"] in _EDITS and files.may_write and (paths := self._paths(call)):
-            return all(may_edit(path, [files.worktree, *files.writable]) for path in paths)
+            return all(may_edit(path, [files.worktree, *self._setup.writable]) for path in paths)
         return False

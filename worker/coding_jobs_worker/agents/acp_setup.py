@@ -13,6 +13,7 @@ from coding_jobs_worker.agents.json_rpc import JsonRpc, RpcError
 from coding_jobs_worker.sandbox import Command
 
 AUTH_REQUIRED = -32000  # ACP's error code
+BY_A_RULE = "a tool call that a deny rule in the CLI's own settings forbids"
 # The CLIs run git with their own rights, and git would run filters that the agent can rewrite.
 _NO_REPOSITORY = {"GIT_DIR": "/dev/null"}
 
@@ -34,10 +35,16 @@ class AcpSetup(ABC):
         self._sessions = self._files.private_state  # kept with the worktree
         self._readable: list[Path] = []
         self._hidden: list[Path] = []
+        self.writable, self.opened = map(self._for_file_tools, (self._files.writable, self._files.opened))
         self.commands_need_approval = not self._files.may_write or self._job.sandbox == "unavailable"
         self.shell = CommandShell(assignment, self.commands_need_approval)
         for folder in (self._home, self._sessions):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def _for_file_tools(self, paths: list[Path]) -> list[Path]:
+        """They run inside the CLI, so a folder that holds its login stays closed to them."""
+        own = [self._user_dir, self._home, self._sessions, *self._launch.provider_folders]
+        return [path for path in paths if not any(folder.is_relative_to(path) for folder in own)]
 
     def _command(self, argv: list[str], variables: dict[str, str], login: Path) -> Command:
         logins = [login.resolve()] if self._launch.credential == "login" else []
@@ -87,9 +94,9 @@ class AcpSetup(ABC):
     def unchecked_reads(self, call: Message) -> Iterator[Path]:
         """The files that a call would read without the CLI making sure where they really lie."""
 
+    @abstractmethod
     def own_refusal(self, error: str) -> str | None:
         """What was denied, if a tool's error says that the CLI refused the call without asking us."""
-        return None
 
     @property
     def own_output(self) -> list[Path]:

@@ -14,7 +14,7 @@ from coding_jobs.agents.json_settings import read_commented_json
 from coding_jobs.errors import Refused
 from coding_jobs.models import Usage, now
 from coding_jobs_worker.agent_process import MAX_MESSAGE_BYTES, Message
-from coding_jobs_worker.agents.acp_setup import AcpSetup
+from coding_jobs_worker.agents.acp_setup import BY_A_RULE, AcpSetup
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.instructions import instructions
 from coding_jobs_worker.agents.json_rpc import JsonRpc, RpcError
@@ -82,10 +82,10 @@ class GeminiSetup(AcpSetup):
         return self._command(argv, variables, login)
 
     def _settings(self) -> dict[str, Any]:
-        user, files = read_commented_json(self._user_dir / "settings.json"), self._files
+        user = read_commented_json(self._user_dir / "settings.json")
         is_full = self._job.permission_level == "full"
         tools = self._tools_of_the_role(_TOOLS | (_WEB_TOOLS if is_full else {}))
-        beyond = [Path("/")] if is_full else [path for path in (*files.writable, *files.opened) if path.is_dir()]
+        beyond = [Path("/")] if is_full else [path for path in (*self.writable, *self.opened) if path.is_dir()]
         return {name: user[name] for name in _CARRIED_SETTINGS if name in user} | {
             "security": {"auth": {"selectedType": _AUTH_TYPES.get(self._launch.credential, "gemini-api-key")}},
             "privacy": {"usageStatisticsEnabled": False},
@@ -159,8 +159,9 @@ class GeminiSetup(AcpSetup):
         return next((note[1] for note in notes if note), None)
 
     def own_refusal(self, error: str) -> str | None:
-        outside = _OUTSIDE.match(error)
-        return f"using {outside[1]}, which is outside the worktree" if outside else None
+        if outside := _OUTSIDE.match(error):
+            return f"using {outside[1]}, which is outside the worktree"
+        return BY_A_RULE if error.endswith("denied by policy.") else None
 
     def unchecked_reads(self, call: Message) -> Iterator[Path]:
         return iter(())

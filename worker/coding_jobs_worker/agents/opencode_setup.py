@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from coding_jobs.agents.opencode import CONFIG_VARIABLE, OpenCode, model_list, query
+from coding_jobs.agents.opencode import OpenCode, model_list, query
 from coding_jobs.confinement.secrets import config_home
 from coding_jobs.models import Usage
 from coding_jobs_worker.agent_process import Message
-from coding_jobs_worker.agents.acp_setup import AUTH_REQUIRED, AcpSetup
+from coding_jobs_worker.agents.acp_setup import AUTH_REQUIRED, BY_A_RULE, AcpSetup
 from coding_jobs_worker.agents.driver import AgentError, Assignment
 from coding_jobs_worker.agents.instructions import instructions
 from coding_jobs_worker.agents.json_rpc import JsonRpc, RpcError
@@ -44,8 +44,7 @@ class OpenCodeSetup(AcpSetup):
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
         self._database = self._sessions / "opencode.db"
-        # Taken out, because it holds keys, and what is left in the environment goes to commands.
-        self._user_config: dict[str, Any] = json.loads(self._launch.environment.pop(CONFIG_VARIABLE))
+        self._user_config = self._launch.cli_settings
         self._started_ms = time.time() * 1000
         self._to_import: Path | None = None
 
@@ -55,7 +54,7 @@ class OpenCodeSetup(AcpSetup):
             self._assignment.sandbox.give(f"opencode/{name}", text)
         variables = {
             **dict.fromkeys(_SWITCHES, "1"),
-            CONFIG_VARIABLE: json.dumps(self._config()),
+            "OPENCODE_CONFIG_CONTENT": json.dumps(self._config()),
             "OPENCODE_DB": str(self._database),
             "OPENCODE_SERVER_PASSWORD": os.urandom(16).hex(),  # it serves its whole API on loopback
             "OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS": str(int(self._job.timeout * 1000) + 60_000),
@@ -169,6 +168,9 @@ class OpenCodeSetup(AcpSetup):
             return 401
         problems = [reply.get("error", {}).get("data", {}) for reply in self._replies(session_id)[-1:]]
         return next((problem.get("statusCode") for problem in problems), None)
+
+    def own_refusal(self, error: str) -> str | None:
+        return BY_A_RULE if error.startswith("The user has specified a rule") else None
 
     def command_folder(self, call: Message) -> str | None:
         return call["arguments"].get("workdir") or None
