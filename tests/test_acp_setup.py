@@ -196,3 +196,9 @@ def test_a_steer_holds_back_the_next_tool_call_and_loses_no_earlier_result(machi
     assert len(machine.changed_files(job)) == 4
     assert [model.requests[-1].text.count(words) for words in ("Build it", "out2", "Use tabs")] == [1, 1, 1]
     assert (job["usage"]["input_tokens"], job["denied"]) == (7000, [])
+
+
+@only("gemini")
+def test_open_gives_a_shell_in_place_of_the_session(machine, agent):
+    job = machine.run("Go", agent=agent)
+    assert machine.cli("open", job["id"], input="pwd\n").stdout.strip() == job["worktree_path"]

@@ -185,10 +185,11 @@ def open_job(job_id: JobId) -> None:
         if not workspace.exists:
             clean_up.restore(result, [])
         argv = [os.environ.get("SHELL", "/bin/sh")]
-        if job.agent in CLIS and job.session_id:
+        cli = CLIS.get(job.agent)
+        if cli and job.session_id and (arguments := cli.interactive(job.session_id, workspace.path)):
             if not (program := find_program(job.agent, load_settings(home.config_file), os.environ)):
-                raise Refused(f"{job.agent} is not installed; install it with `{CLIS[job.agent].install}`.")
-            argv = [program, *CLIS[job.agent].interactive(job.session_id, workspace.path)]
+                raise Refused(f"{job.agent} is not installed; install it with `{cli.install}`.")
+            argv = [program, *arguments]
         tell(f"Opening {workspace.path}. No job can use it until you leave, and what you run there is not confined.")
         signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the session's
         environment = {name: value for name, value in os.environ.items() if is_harmless_variable(name)}

@@ -28,8 +28,8 @@ class Cli(Protocol):
     def complete(self, launch: Launch, surroundings: Surroundings) -> None:
         """Add the user's provider and one credential, or refuse with the command that logs in."""
 
-    def interactive(self, session_id: str, worktree: Path) -> list[str]:
-        """The arguments that open a session for a person, without the settings in the worktree."""
+    def interactive(self, session_id: str, worktree: Path) -> list[str] | None:
+        """The arguments that open a session for a person, without the settings in the worktree, if any do."""
 
     def find_transcript(self, config_dir: Path, session_id: str) -> Path | None: ...
 

@@ -63,6 +63,9 @@ class Gemini:
         else:
             raise Refused(f"Gemini CLI is not logged in; run `{self.login}` and sign in with Google, or export {_KEY}.")
 
+    def interactive(self, session_id: str, worktree: Path) -> None:
+        """It finds a session only in the folder that also holds its settings and login."""
+
     def find_transcript(self, config_dir: Path, session_id: str) -> Path | None:
         """Each start also leaves a stub under the session's id, which holds no message."""
         for transcript in config_dir.glob(f"tmp/*/chats/session-*-{session_id[:8]}.jsonl"):

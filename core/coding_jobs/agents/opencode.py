@@ -158,6 +158,9 @@ class OpenCode:
             launch.hidden_variables = variables
             launch.secrets.append(key)
 
+    def interactive(self, session_id: str, worktree: Path) -> None:
+        """It would run the plugins that the agent has left in the worktree."""
+
     def find_transcript(self, config_dir: Path, session_id: str) -> Path | None:
         database = config_dir / "opencode.db"
         return database if query(database, "SELECT 1 FROM message WHERE session_id = ? LIMIT 1", session_id) else None
