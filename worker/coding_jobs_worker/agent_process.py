@@ -5,7 +5,7 @@ import codecs
 import json
 import subprocess
 import threading
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Self
@@ -47,6 +47,7 @@ class AgentProcess:
             start_new_session=True,
         )
         self.is_wrapper = is_wrapper  # its death takes everything inside along at once
+        self.on_other_line: Callable[[bytearray], None] = lambda line: None  # on stdout, and not JSON
         self.pid = self._popen.pid
         self._loop = asyncio.get_running_loop()
         self._readers: list[asyncio.ReadTransport] = []
@@ -78,6 +79,8 @@ class AgentProcess:
                 message = None
                 with suppress(ValueError, RecursionError):
                     message = json.loads(line.decode(errors="replace"))
+                if message is None:
+                    self.on_other_line(line)
                 line.clear()
                 if isinstance(message, dict):
                     yield message
