@@ -2,7 +2,7 @@ import subprocess
 from pathlib import Path
 
 from coding_jobs.testing import Hold
-from tests.support.capabilities import REFRESH_IN_PLACE, can
+from tests.support.capabilities import REFRESH_IN_PLACE, can, only
 from tests.support.logins import EXPIRED_LOGINS, NEW_REFRESH_TOKEN, OLD_REFRESH_TOKEN
 from tests.support.programs import need
 from tests.support.shell import output_of, prompt_for, recorded
@@ -33,3 +33,14 @@ def test_the_stored_login_is_refreshed_in_place_never_copied_and_kept_from_comma
         until(lambda: [path for path in map(Path, copies.stdout.splitlines()) if path.exists()] == [login])
     assert "looked" in output_of(job)
     assert "refresh-token" not in output_of(job)
+
+
+@only("gemini")
+def test_a_login_that_cannot_be_refreshed_holds_the_queue(machine, agent, new_site, upstream):
+    EXPIRED_LOGINS[agent](machine, new_site, upstream)
+    upstream.tunnels["oauth2.googleapis.com:443"] = None
+    job_id = machine.start("Go", agent=agent)
+    job = until(lambda: (job := machine.show(job_id))["reason"] and job)
+    machine.cli("cancel", job_id)
+    machine.cli("lift")
+    assert (job["status"], job["reason"]) == ("queued", "login_failed"), job["tail"]

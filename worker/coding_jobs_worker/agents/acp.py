@@ -12,7 +12,7 @@ from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.json_rpc import JsonRpc, RpcError
 from coding_jobs_worker.inbox import Prompt
 from coding_jobs_worker.sandbox import Command
-from coding_jobs_worker.verdict import Verdict, failure, reason_for_status
+from coding_jobs_worker.verdict import LOGIN_FAILED, Verdict, failure, reason_for_status
 
 _NOT_A_COMMAND = "The user says:\n"  # both CLIs would take a leading / or $ for a command of their own
 _HELD_BACK = "Your last tool call was held back so that you read this first. Make it again if it is still right.\n"
@@ -31,6 +31,7 @@ class AcpDriver:
         self._setup = make_setup(assignment)
         self._calls = AcpCalls(assignment, self._setup)
         self._session = ""
+        self._refused_login: Verdict | None = None
         self._in_turn = False
         self._unheard: list[Prompt] = []  # sent, and not yet answered by the model
         self._waiting: list[Prompt] = []  # steers, and reasons for refusals
@@ -51,8 +52,22 @@ class AcpDriver:
 
     async def open(self, process: AgentProcess) -> None:
         self._rpc = rpc = JsonRpc(process, self._on_message)
+        process.on_other_line = self._look_for_login_prompt
         client = {"name": "coding-jobs", "version": __version__}
         await rpc.call("initialize", {"protocolVersion": 1, "clientCapabilities": {}, "clientInfo": client})
+        try:
+            await self._open_session(rpc)
+        except RpcError as error:
+            if error.code != AUTH_REQUIRED:
+                raise
+            self._refused_login = self._failure(LOGIN_FAILED, one_line(str(error), 1000))
+
+    def _look_for_login_prompt(self, line: bytearray) -> None:
+        """Before it speaks ACP, a CLI whose login has lapsed may wait for a person at a terminal."""
+        if not self._in_turn and self._setup.login_prompt and self._setup.login_prompt in line:
+            self._assignment.control.stop(self._failure(LOGIN_FAILED, "its stored login could not be refreshed."))
+
+    async def _open_session(self, rpc: JsonRpc) -> None:
         place = {"cwd": str(self._assignment.files.worktree), "mcpServers": []}
         if self._session:
             try:
@@ -67,6 +82,8 @@ class AcpDriver:
         await self._setup.choose_model(rpc, self._session)
 
     async def turn(self, prompt: Prompt) -> Verdict:
+        if self._refused_login:
+            return self._refused_login
         self._waiting = [prompt]
         watch = self._assignment.in_background(self._watch_usage())
         try:

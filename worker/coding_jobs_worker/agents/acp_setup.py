@@ -24,6 +24,7 @@ class AcpSetup(ABC):
     title: str
     resume_method: str
     refusal_ends_turn: bool
+    login_prompt: bytes | None = None
     passes_commands_verbatim: bool  # to its shell
 
     def __init__(self, assignment: Assignment) -> None:

@@ -48,6 +48,7 @@ class GeminiSetup(AcpSetup):
     title = "Gemini CLI"
     resume_method = "session/load"
     refusal_ends_turn = False
+    login_prompt = b"Please visit the following URL to authorize"
     passes_commands_verbatim = False
 
     def __init__(self, assignment: Assignment) -> None:
