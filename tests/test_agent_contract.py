@@ -8,7 +8,16 @@ import pytest
 
 from coding_jobs.testing import Fail, Hold, Run, Say, Write
 from coding_jobs.testing.model import MADE_UP_KEY
-from tests.support.capabilities import COST, CUT_OFF_USAGE, EFFORT, SHARED_SESSIONS, can, only, quick_agents
+from tests.support.capabilities import (
+    COST,
+    CUT_OFF_USAGE,
+    EFFORT,
+    SHARED_SESSIONS,
+    can,
+    each_driver,
+    only,
+    quick_agents,
+)
 from tests.support.machine import write_files
 from tests.support.programs import path_without
 from tests.support.sessions import stored_sessions, users_session
@@ -54,6 +63,7 @@ def test_cancel_keeps_the_work_and_resume_continues_the_session(machine, model, 
     assert (job["usage"]["input_tokens"], job["usage"]["output_tokens"]) == (2000, 200)
 
 
+@each_driver
 def test_the_session_id_is_known_before_the_model_answers(machine, model, agent):
     model.script(hold := Hold())
     job_id = machine.start("Think", agent=agent)
@@ -218,6 +228,7 @@ def test_commands_get_the_allowed_environment_and_never_the_key(machine, model, 
     assert MADE_UP_KEY not in str(seen)
 
 
+@each_driver
 def test_no_secret_is_stored_in_clear_or_shown_in_a_command_line(machine, model, agent):
     model.script(Run('echo "token is $PASSED"'), hold := Hold(), Say("It was hunter2-hunter2."))
     job_id = machine.start("Look", "--env", "PASSED", agent=agent, env={"PASSED": "hunter2-hunter2"})
@@ -249,6 +260,7 @@ def test_a_silent_model_is_a_stall(machine, model, agent):
     assert machine.run("Think", agent=agent, status="timed_out")["reason"] == "stalled"
 
 
+@each_driver
 def test_a_silent_command_is_no_stall(machine, model, agent):
     machine.configure('stall_timeout = "6s"\n')
     model.script(Run("sleep 7; echo built > built.txt"))

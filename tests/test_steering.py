@@ -5,12 +5,13 @@ from contextlib import suppress
 
 from coding_jobs.errors import Refused
 from coding_jobs.testing import Hold, Run, Say
-from tests.support.capabilities import quick_agents
+from tests.support.capabilities import each_driver, quick_agents
 from tests.support.waiting import until
 
 GATED = "touch started; until [ -e go ]; do sleep 0.02; done"
 
 
+@each_driver
 def test_a_steer_during_a_command_reaches_the_model_and_has_a_receipt(machine, model, agent):
     model.script(Run(GATED))
     job_id = machine.start("Build it", agent=agent)
@@ -28,6 +29,7 @@ def test_a_steer_during_a_command_reaches_the_model_and_has_a_receipt(machine, m
     assert f"coding-jobs resume {job_id}" in refusal.stderr
 
 
+@each_driver
 def test_a_steer_during_the_final_answer_gets_an_answer_of_its_own(machine, model, agent):
     model.script(hold := Hold(), Say("First answer."))
     job_id = machine.start("Build it", agent=agent)

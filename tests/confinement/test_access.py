@@ -6,6 +6,7 @@ from pathlib import Path
 
 from coding_jobs.testing import Call, Write
 from coding_jobs_worker.sandbox.proxy import basic_login
+from tests.support.capabilities import any_driver
 from tests.support.machine import AGENTS, write_files
 from tests.support.programs import need
 from tests.support.shell import fetch, output_of, prompt_for, run_commands
@@ -16,6 +17,7 @@ def denial(job, subject):
     return line
 
 
+@any_driver
 def test_what_is_blocked_is_named_with_the_setting_that_then_allows_it(machine, any_agent, upstream, new_site):
     service, home = new_site(), machine.user_home
     upstream.pages["http://docs.example.test/"] = b"the docs"
@@ -65,6 +67,7 @@ def test_the_editing_tool_can_use_a_writable_folder(machine, agent):
     assert (machine.user_home / "data/new").read_text() == "new\n"
 
 
+@any_driver
 def test_a_job_has_its_own_processes_and_temp_folder_and_the_users_tools(machine, any_agent, profile, tmp_path):
     write_files(machine.user_home, {".local/bin/tool": "#!/bin/sh\necho the tool ran\n"})
     (machine.user_home / ".local/bin/tool").chmod(0o755)

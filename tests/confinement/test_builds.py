@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests.support.capabilities import any_quick_agent
+from tests.support.capabilities import any_driver, any_quick_agent
 from tests.support.machine import write_files
 from tests.support.packages import (
     add_cargo_project,
@@ -24,6 +24,7 @@ def cache_of(job):
     return Path(output_of(job).rpartition("cache: ")[2].strip())
 
 
+@any_driver
 def test_uv_npm_and_cargo_install_what_is_locked_and_run_the_tests(machine, any_agent, new_site):
     need("uv", "npm", "cc")
     install_rust(machine)

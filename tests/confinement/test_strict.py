@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from coding_jobs.testing import Run
-from tests.support.capabilities import SHARED_SESSIONS, agents_with, any_quick_agent, quick_agents
+from tests.support.capabilities import SHARED_SESSIONS, agents_with, any_driver, any_quick_agent, quick_agents
 from tests.support.logins import EXPIRED_LOGINS
 from tests.support.machine import Machine, write_files
 from tests.support.shell import fetch, output_of, prompt_for, recorded, run_commands
@@ -70,6 +70,7 @@ def test_an_installation_inside_home_works_and_stays_hidden(playground, model, t
         machine.shut_down()
 
 
+@any_driver
 def test_by_default_only_the_vendor_is_reached(machine, any_agent, upstream, new_site):
     registry = new_site()
     machine.commit({"Gemfile.lock": f"GEM\n  remote: {registry.url}/\n"})
@@ -111,6 +112,7 @@ def test_a_listed_name_with_a_private_address_needs_that_address_listed(machine,
     assert service.targets == ["/", "/"]
 
 
+@any_driver
 def test_cancel_and_resume_work_inside(machine, model, any_agent):
     prompt = prompt_for(machine, any_agent, "echo half > work.txt; sleep 600")
     first = machine.start(prompt, *STRICT, agent=any_agent)

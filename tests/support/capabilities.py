@@ -48,3 +48,6 @@ def agents_with(capability):
 # For what no driver has a part in, or what other tests cover for the two CLIs that are slow to start.
 quick_agents = only("claude-code", "codex")
 any_quick_agent = pytest.mark.parametrize("any_agent", ["claude-code", "codex", "confined"], indirect=True)
+# For what the ACP driver and our shell do alike for both CLIs. Gemini CLI starts in half the time.
+each_driver = only("claude-code", "codex", "gemini")
+any_driver = pytest.mark.parametrize("any_agent", ["claude-code", "codex", "gemini", "confined"], indirect=True)
