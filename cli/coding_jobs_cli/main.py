@@ -32,6 +32,14 @@ _COMMANDS = {
         "deny": ("control:deny", "Deny a job's request. The job goes on without it."),
         "answer": ("control:answer", "Answer a job's question."),
         "lift": ("control:lift", "Let the jobs that a usage limit or an expired login holds try again now."),
+    },
+    "Chats": {
+        "connect": ("chat:connect", "Give Claude Code or Codex the tools to start and follow jobs."),
+        "mcp": ("chat:mcp", "Serve those tools over MCP, on standard input and output."),
+        "handoff": (
+            "chat:handoff",
+            "Run the task in .coding-jobs/handoff/ and print the answer. For sandboxed agents.",
+        ),
         "roles": ("roles:roles", "List the roles that --role can name."),
     },
     "Results": {

@@ -41,7 +41,8 @@ def _spec(options: Mapping[str, object]) -> Json:
 
 
 def _role_files(jobs: Sequence[tuple[Mapping[str, object], Sources]]) -> dict[str, str]:
-    repos = {found.repo for options, sources in jobs if options.get("role") for found in sources.checkouts.values()}
+    """Also for a job that names no role, since its children may."""
+    repos = {found.repo for _, sources in jobs for found in sources.checkouts.values()}
     return {path: text for repo in repos for path, text in repository_role_files(repo).items()}
 
 
@@ -49,12 +50,14 @@ class Api:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 
-    def start(self, options: Mapping[str, object], sources: Sources, attended: bool = False) -> Json:
+    def start(self, options: Mapping[str, object], sources: Sources, **submitter: object) -> Json:
         """With best_of, the first candidate, which names the others."""
-        roles = _role_files([(options, sources)])
-        return self._object(
-            "POST", "/jobs", _body(_spec(options), sources=sources.described, repo_roles=roles, attended=attended)
-        )
+        given = {name: value for name, value in submitter.items() if value is not None}
+        body = _body(_spec(options), sources=sources.described, repo_roles=_role_files([(options, sources)]), **given)
+        return self._object("POST", "/jobs", body)
+
+    def delegate(self, parent_id: str, task: Json) -> Json:
+        return self._object("POST", f"{_job_path(parent_id)}/children", {**task, "request_id": os.urandom(12).hex()})
 
     def batch(self, jobs: Sequence[tuple[Mapping[str, object], Sources]]) -> list[Json]:
         """Each job's id, name and warnings."""

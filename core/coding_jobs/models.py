@@ -208,7 +208,11 @@ class Job(BaseModel):
     owner: str = "local"
     origin: str | None = None
     notify: list[str] = []
+    tools: list[str] = []  # of its own MCP server
     parent_id: str | None = None
+    depth: int = 0
+    children: list[str] = []
+    children_usage: Usage = Usage()
     resumed_from: str | None = None
     first_id: str  # the job that began this line of resumes
     after: list[str] = []
@@ -219,6 +223,11 @@ class Job(BaseModel):
     roots: list[Root]
     attempts: list[Attempt] = []
     format: int = FORMAT_VERSION
+
+    @property
+    def spent(self) -> Usage:
+        """What counts against its budget."""
+        return self.usage + self.children_usage
 
     @property
     def ended(self) -> bool:

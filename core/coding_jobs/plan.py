@@ -12,6 +12,7 @@ from coding_jobs.settings import AgentSettings, Limits, Settings
 
 JOB_VARIABLE = "CODING_JOBS_JOB"  # in the environment of every process of a job
 COMMAND_DRIVER = "command"
+CHAT_SERVER, JOB_SERVER = "coding-jobs", "coding_job"  # MCP: for the user's chats, and a job's own narrower one
 CONTINUE = "Continue with the task from where you stopped."
 
 
@@ -60,6 +61,7 @@ class Plan(BaseModel):
     suspend_after_when_busy: float
     retry_after: float
     check_timeout: float
+    max_children: int
     passed_variables: dict[str, str] = {}
     role: Role | None = None
     output_schema: dict[str, Any] | None = None

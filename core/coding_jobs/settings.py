@@ -31,6 +31,7 @@ _FROM_VARIABLES = (
     "allow_full",
 )
 Source = Annotated[Literal["user", "repo"], AnyCase]
+Tool = Literal["delegate", "ask_operator", "read_file", "list_files", "memory_store", "memory_search"]
 _Model = TypeVar("_Model", bound=Strict)
 
 
@@ -66,6 +67,7 @@ class AgentSettings(Strict):
     hooks: list[Source] = []
     allow_rules: list[Source] = []
     mcp_servers: list[str] = []
+    expose_tools: list[Annotated[Tool, AnyCase]] = []
     allowed_egress: Hosts | None = None
     limits: Limits = Limits()
 
@@ -73,6 +75,8 @@ class AgentSettings(Strict):
     def _one_program(self) -> Self:
         if self.command and (self.binary or self.api_key):
             raise ValueError("an agent with a command takes no binary or api_key (pass keys in extra_env)")
+        if "coding-jobs" in self.mcp_servers:
+            raise ValueError("a job cannot have your own coding-jobs server (expose_tools gives it a narrower one)")
         return self
 
 
@@ -97,6 +101,8 @@ class Settings(RepoSettings):
     retry_after: Duration = 60
     daily_max_cost: float | None = Field(None, gt=0)
     daily_max_tokens: int | None = Field(None, gt=0)
+    max_children: int = Field(4, ge=1, le=MAX_SLOTS)
+    max_child_depth: int = Field(1, ge=1, le=5)
     check_timeout: Duration = 1800
     keep_worktrees: Duration = 14 * _DAY
     keep_caches: Duration = 30 * _DAY

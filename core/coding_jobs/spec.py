@@ -52,6 +52,7 @@ class Submitter(Strict):
     sources: list[Source] = Field([], max_length=20, description="Takes the place of `repo` and `base`.")
     repo_roles: dict[str, str] = Field({}, description="The repository's role files, by path.")
     origin: Word | None = Field(None, description="The chat that asks, whose feed gets the job's notices.")
+    confined: bool = Field(False, description="The caller is sandboxed, so the job must be, whatever config.toml says.")
     attended: bool = Field(False, description="The caller stays connected to the job's events until it ends.")
     request_id: Word | None = Field(None, description="Makes it safe to send this request again within the hour.")
 
@@ -92,6 +93,23 @@ class JobSpec(FollowUp):
     target: Word | None = None
     after: list[str] = Field([], max_length=MAX_BATCH, description="Jobs whose results this one starts from.")
     best_of: int | None = Field(None, ge=1, le=20)
+
+
+class ChildSpec(Strict):
+    """A task that a running job hands on. What is not given here, the child has from its parent."""
+
+    prompt: str
+    agent: Annotated[Word, AnyCase] | None = None
+    role: Annotated[Word, AnyCase] | None = None
+    permission_level: Annotated[PermissionLevel, AnyCase] | None = None
+    sandbox: Annotated[Profile, AnyCase] | None = None
+    tools: list[str] | None = None
+    bases: dict[str, CommitId] = Field(
+        description="For each root that it gets, by name, the parent's files as a commit."
+    )
+    max_cost: float | None = Field(None, gt=0, allow_inf_nan=False)
+    max_tokens: int | None = Field(None, gt=0, lt=2**53)
+    request_id: Word | None = None
 
 
 class BatchEntry(JobSpec):

@@ -5,14 +5,14 @@ from contextlib import ExitStack
 from coding_jobs.errors import BadInput, CodingJobsError, Refused
 from coding_jobs.home import Home
 from coding_jobs.models import Job
-from coding_jobs.spec import MAX_BATCH, Batch, BatchEntry, FollowUp, JobSpec, Submitter
+from coding_jobs.spec import MAX_BATCH, Batch, BatchEntry, ChildSpec, FollowUp, JobSpec, Submitter
 from coding_jobs.store import Store, Submission
 from coding_jobs.text import MAX_PROMPT_BYTES, PROMPT_TOO_LONG
 from coding_jobs.vault import Vault
 from coding_jobs.workspace.lease import lease
 from coding_jobs_dispatcher.configuration import Configuration
 from coding_jobs_dispatcher.fan_out import candidates, in_dependency_order
-from coding_jobs_dispatcher.planner import Planner, new_id
+from coding_jobs_dispatcher.planner import Planner, inherited, new_id
 
 
 def _check_prompt(prompt: str | None) -> None:
@@ -56,6 +56,18 @@ class Admission:
                 submission = self._planner(options.submitter).resume(resumed, latest, options, new_id("cj"))
                 if self._store.submit([submission]):
                     return submission.job
+        return self._started_before(known)
+
+    def delegate(self, parent_id: str, task: ChildSpec) -> Job:
+        _check_prompt(task.prompt)
+        parent = self._store.get(parent_id)
+        if parent.ended or parent.cancel_requested or "delegate" not in parent.tools:
+            raise Refused(f"{parent.id} is not a running job with the tool delegate; start a job of its own instead.")
+        left = inherited(self._store, self._vault, parent)
+        planner = self._planner(Submitter(environment=left.environment, repo_roles=left.repo_roles))
+        while not (known := self._store.started_with([(None, task.request_id)])[0]):
+            if self._store.submit([submission := planner.child(parent, task, new_id("cj"))]):
+                return submission.job
         return self._started_before(known)
 
     def _planner(self, submitter: Submitter) -> Planner:

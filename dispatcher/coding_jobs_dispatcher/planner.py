@@ -9,23 +9,35 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from coding_jobs.agents import default_agent, find_session, prepare_launch
+from coding_jobs.agents import default_agent, find_session, prepare_launch, variables_for_later
 from coding_jobs.agents.environment import host_environment
 from coding_jobs.errors import BadInput, Refused
 from coding_jobs.home import Home
-from coding_jobs.models import Check, Job, now
+from coding_jobs.models import Check, Job, Root, now
 from coding_jobs.plan import COMMAND_DRIVER, CONTINUE, Launch, Plan
 from coding_jobs.roles.catalog import Role, Roles, load_roles
 from coding_jobs.settings import AgentSettings, Settings, parse_repo_settings
-from coding_jobs.spec import FollowUp, JobSpec, Submitter
+from coding_jobs.spec import ChildSpec, FollowUp, JobSpec, Submitter
 from coding_jobs.store import LOCAL_WORKER, Store, Submission
 from coding_jobs.text import one_line
 from coding_jobs.vault import Vault
-from coding_jobs_dispatcher import lineage, policy
-from coding_jobs_dispatcher.roots import checks_of, make_root, sources_of
+from coding_jobs_dispatcher import children, lineage, policy
+from coding_jobs_dispatcher.roots import checks_of, child_roots, make_root, sources_of
 
 _RESUMED_AS_THEY_ARE = (
-    *("first_id", "name", "prompt", "agent", "session_id", "origin", "notify", "worktree_id", "workspace"),
+    *(
+        "first_id",
+        "name",
+        "prompt",
+        "agent",
+        "session_id",
+        "origin",
+        "notify",
+        "parent_id",
+        "depth",
+        "worktree_id",
+        "workspace",
+    ),
     *("checks", "fix_rounds", "model", "effort", "priority", "max_cost", "max_tokens"),
 )
 _FIX_ROUNDS = 2
@@ -41,6 +53,9 @@ class Inheritance(BaseModel):
     role: Role | None = None
     output_schema: dict[str, Any] | None = None
     ask: bool = False
+    # For its children, which start when the submitter is no longer there.
+    environment: dict[str, str] = {}
+    repo_roles: dict[str, str] = {}
 
 
 @dataclass
@@ -51,10 +66,16 @@ class _Draft:
     inheritance: Inheritance
     resumed: Job | None = None
     follows: str | None = None
+    parent: Job | None = None
+    tools: list[str] | None = None
 
 
 def new_id(prefix: str) -> str:
     return f"{prefix}_{os.urandom(6).hex()}"
+
+
+def inherited(store: Store, vault: Vault, job: Job) -> Inheritance:
+    return Inheritance.model_validate_json(vault.open(store.inheritance(job.id)))
 
 
 class Planner:
@@ -74,6 +95,7 @@ class Planner:
         self._roles = cache(self._read_roles)
         self._launch = cache(self._prepare_launch)
         self._default_agent = cache(lambda: default_agent(settings, self._environment))
+        self._variables_for_later = cache(lambda: variables_for_later(settings, self._environment))
         self._check_sandbox = cache(policy.check_sandbox)
 
     def _read_settings(self, repo_settings: str) -> Settings:
@@ -92,7 +114,7 @@ class Planner:
     def start(self, spec: JobSpec, job_id: str, retained: Job | None = None) -> Submission:
         """`retained` is the latest job in the worktree that this one takes over, in a session of its own."""
         if retained:
-            inheritance = Inheritance(repo_settings=self._inherited(retained).repo_settings)
+            inheritance = Inheritance(repo_settings=inherited(self._store, self._vault, retained).repo_settings)
             worktree_id, roots, checks = retained.worktree_id, retained.roots, retained.checks
             if retained.workspace == "current":
                 raise BadInput(f"{worktree_id} is your own checkout; use --workspace current.")
@@ -103,17 +125,46 @@ class Planner:
             roots = [make_root(spec, *pair, job_id, worktree_id) for pair in zip(sources, each, strict=True)]
             checks = checks_of(sources, each)
         settings = self._settings(inheritance.repo_settings)
+        job = self._new_job(spec, job_id, worktree_id, roots, inheritance)
+        job.checks, job.changes = checks, retained.changes if retained else job.changes
+        return self._complete(_Draft(job, spec, settings, inheritance, follows=retained.id if retained else None))
+
+    def child(self, parent: Job, task: ChildSpec, job_id: str) -> Submission:
+        """This planner must have been made with the variables and roles that the parent's submitter left."""
+        theirs, worktree_id = inherited(self._store, self._vault, parent), new_id("wt")
+        fields = task.model_dump(exclude={"tools", "bases", "request_id"})
+        spec = JobSpec(**fields, priority=parent.priority, submitter=Submitter(request_id=task.request_id))
+        children.narrow(spec, parent, None)
+        roots = child_roots(parent, task, job_id, worktree_id)
+        inheritance = Inheritance(repo_settings=theirs.repo_settings, variables=theirs.variables, ask=parent.ask)
+        job = self._new_job(spec, job_id, worktree_id, roots, inheritance, parent)
+        inheritance.role = children.narrow_role(inheritance.role, theirs.role)
+        job.parent_id, job.depth, job.origin, job.notify = parent.id, parent.depth + 1, parent.origin, parent.notify
+        settings = self._settings(inheritance.repo_settings)
+        return self._complete(_Draft(job, spec, settings, inheritance, parent=parent, tools=task.tools))
+
+    def _new_job(
+        self,
+        spec: JobSpec,
+        job_id: str,
+        worktree_id: str,
+        roots: list[Root],
+        inheritance: Inheritance,
+        parent: Job | None = None,
+    ) -> Job:
+        settings = self._settings(inheritance.repo_settings)
         if spec.role:
             inheritance.role = role = self._roles(roots[0].repo).get(spec.role)
             if role.origin != "repository":
                 spec.permission_level = spec.permission_level or role.permission_level
             spec.agent, spec.effort = spec.agent or role.agent, spec.effort or role.effort
-        agent = spec.agent or settings.agent or self._default_agent()
+        agent = spec.agent or (parent and parent.agent) or settings.agent or self._default_agent()
         if inheritance.role:
             spec.model = spec.model or policy.role_model(inheritance.role, agent)
         if spec.workspace == "read-only":
             spec.permission_level = "safe"
-        job = Job(
+        model_from = parent if parent and parent.agent == agent else settings
+        return Job(
             id=job_id,
             first_id=job_id,
             name=spec.prompt,
@@ -122,20 +173,16 @@ class Planner:
             roots=roots,
             worktree_id=worktree_id,
             workspace=spec.workspace or "isolated",
-            checks=checks,
             fix_rounds=_FIX_ROUNDS if settings.fix_rounds is None else settings.fix_rounds,
-            model=settings.model,
-            effort=settings.effort,
+            model=model_from.model,
+            effort=model_from.effort,
             timeout=0,
             after=spec.after,
             created_at=now(),
         )
-        if retained:
-            job.changes = retained.changes
-        return self._complete(_Draft(job, spec, settings, inheritance, follows=retained.id if retained else None))
 
     def resume(self, resumed: Job, latest_in_worktree: Job, options: FollowUp, job_id: str) -> Submission:
-        inheritance = self._inherited(resumed)
+        inheritance = inherited(self._store, self._vault, resumed)
         job = Job(
             **{name: getattr(resumed, name) for name in _RESUMED_AS_THEY_ARE},
             id=job_id,
@@ -148,10 +195,11 @@ class Planner:
         if not job.worktree_path:  # it never started, so it still needs what it was waiting for
             job.after = [self._store.latest_resume_of(other).id for other in self._store.get_all(resumed.after)]
         settings = self._settings(inheritance.repo_settings)
-        return self._complete(_Draft(job, options, settings, inheritance, resumed, latest_in_worktree.id))
-
-    def _inherited(self, job: Job) -> Inheritance:
-        return Inheritance.model_validate_json(self._vault.open(self._store.inheritance(job.id)))
+        draft = _Draft(job, options, settings, inheritance, resumed, latest_in_worktree.id)
+        if parents := self._store.get_all([resumed.parent_id] if resumed.parent_id else []):
+            draft.parent, draft.tools = parents[0], resumed.tools
+            children.narrow(options, parents[0], resumed)
+        return self._complete(draft)
 
     def _complete(self, draft: _Draft) -> Submission:
         job, options = draft.job, draft.options
@@ -160,11 +208,16 @@ class Planner:
         self._apply_policy(draft, launch)
         job.credential, job.steerable = launch.credential, launch.driver != COMMAND_DRIVER
         job.cost_is_estimate = launch.credential == "login" or "CLAUDE_CODE_OAUTH_TOKEN" in launch.environment
+        job.tools = children.choose_tools(job, draft.settings, draft.parent, draft.tools)
+        if "delegate" in job.tools:
+            draft.inheritance.environment = self._variables_for_later()
+            draft.inheritance.repo_roles = self._submitter.repo_roles or draft.inheritance.repo_roles
         plan = self._plan(draft, launch)
         if job.permission_level == "full":
             self._store.mark_attended(job.id, _FIRST_CONTACT_SECONDS)
         checkout = hashlib.sha256(job.repo.encode()).hexdigest()[:16]
         route = [f"worker:{LOCAL_WORKER}", *([f"checkout:{checkout}"] if job.workspace == "current" else [])]
+        route += [f"parent:{job.parent_id}"] if job.parent_id and not draft.resumed else []
         return Submission(
             job,
             self._seal(plan.model_dump_json()),

@@ -43,7 +43,7 @@ def choose_profile(
         raise Refused("config.toml makes strict the least confinement for this agent; leave out --sandbox.")
     if "strict" in (floor, options.sandbox, resumed and resumed.sandbox):
         return "strict"
-    if level == "full" or (floor == "none" and level == "edit"):
+    if (level == "full" or (floor == "none" and level == "edit")) and not options.submitter.confined:
         return options.sandbox or "none"
     return "auto"
 

@@ -4,9 +4,9 @@ import os
 import re
 
 from coding_jobs.errors import BadInput
-from coding_jobs.models import Check, Root
+from coding_jobs.models import Check, Job, Root
 from coding_jobs.settings import Settings
-from coding_jobs.spec import JobSpec, Source
+from coding_jobs.spec import ChildSpec, JobSpec, Source
 from coding_jobs.text import one_line
 from coding_jobs.workspace.workspace import admin_dir
 
@@ -25,8 +25,29 @@ def sources_of(spec: JobSpec) -> list[Source]:
     return [Source(repo=spec.repo, git_dir=git_dir, own_git_dir=git_dir, base=spec.base)]
 
 
+def _branch_name(title: str, job_id: str) -> str:
+    words = "-".join(re.findall(r"[a-z0-9]+", one_line(title, 80).lower())[:5])[:32].strip("-")
+    return "cj/" + "-".join(filter(None, [words, job_id.removeprefix("cj_")]))
+
+
+def child_roots(parent: Job, task: ChildSpec, job_id: str, worktree_id: str) -> list[Root]:
+    """`submitted` stays the parent's: the files that a child starts from are an agent's work."""
+    theirs = {root.name or "": root for root in parent.roots}
+    if not task.bases or not set(task.bases) <= set(theirs):
+        raise BadInput(f"A child can only have roots of {parent.id}; name some of those.")
+    return [
+        Root(
+            **theirs[name].model_dump(include={"name", "repo", "git_dir", "submitted", "target", "folder", "setup"}),
+            admin_dir=admin_dir(theirs[name].git_dir, worktree_id, theirs[name].name),
+            base=base,
+            snapshots=[*theirs[name].snapshots, *([base] if base != theirs[name].submitted else [])],
+            branch=_branch_name(task.prompt, job_id),
+        )
+        for name, base in task.bases.items()
+    ]
+
+
 def make_root(spec: JobSpec, source: Source, settings: Settings, job_id: str, worktree_id: str) -> Root:
-    words = "-".join(re.findall(r"[a-z0-9]+", one_line(spec.name or spec.prompt, 80).lower())[:5])[:32].strip("-")
     root = Root(
         name=source.name,
         repo=source.repo,
@@ -35,7 +56,7 @@ def make_root(spec: JobSpec, source: Source, settings: Settings, job_id: str, wo
         submitted=source.base,
         base=source.base,
         snapshots=[source.base] if source.is_snapshot else [],
-        branch=spec.branch or "cj/" + "-".join(filter(None, [words, job_id.removeprefix("cj_")])),
+        branch=spec.branch or _branch_name(spec.name or spec.prompt, job_id),
         is_own_branch=not source.branch_exists,
         target=spec.target or source.checked_out,
         folder=source.folder,

@@ -9,7 +9,7 @@ from sse_starlette import EventSourceResponse, ServerSentEvent
 from coding_jobs import __version__
 from coding_jobs.home import Home
 from coding_jobs.models import Job, Request
-from coding_jobs.spec import MAX_BATCH, Batch, FollowUp, JobSpec, Message
+from coding_jobs.spec import MAX_BATCH, Batch, ChildSpec, FollowUp, JobSpec, Message
 from coding_jobs.states import Status
 from coding_jobs.store import OUTAGES, Store
 from coding_jobs.store.feed import Feed
@@ -73,6 +73,11 @@ def job_routes(home: Home, store: Store, configuration: Configuration) -> APIRou
     def resume_job(job_id: str, options: FollowUp | None = None) -> Job:
         """Start a new job on the same session and worktree."""
         return admission.resume(store.resolve(job_id), options or FollowUp())
+
+    @router.post("/jobs/{job_id}/children", status_code=201)
+    def start_child(job_id: str, task: ChildSpec) -> Job:
+        """A job's runner calls this for its agent's delegate tool."""
+        return admission.delegate(store.resolve(job_id), task)
 
     @router.get("/jobs/{job_id}/events", response_class=EventSourceResponse)
     def job_events(

@@ -142,7 +142,13 @@ class Runner:
         self._progress.phase("agent")
         self._is_saved = False
         with closing(JobSandbox(self._home, self._plan, self._progress, project)) as sandbox:
-            return await AgentPhase(Assignment(self._plan, self._progress, sandbox, control, message), self._tree).run()
+            assignment = Assignment(self._plan, self._progress, sandbox, control, message)
+            if not self._job.tools:
+                return await AgentPhase(assignment, self._tree).run()
+            from coding_jobs_worker.tools.server import serve_tools  # the MCP SDK takes 0.4 s and 30 MB to load
+
+            async with serve_tools(self._home, self._store, assignment):
+                return await AgentPhase(assignment, self._tree).run()
 
     def _finish(self, verdict: Verdict) -> None:
         self._tree.stop()

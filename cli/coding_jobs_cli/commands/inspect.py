@@ -8,6 +8,7 @@ from coding_jobs_cli.arguments import AsJson, JobId
 from coding_jobs_cli.output import hint, say_json
 from coding_jobs_cli.render import candidate_table, job_details, job_table
 from coding_jobs_cli.stack import connect
+from coding_jobs_cli.tree import as_tree
 
 
 def list_jobs(
@@ -20,7 +21,7 @@ def list_jobs(
     if as_json:
         say_json(jobs)
     elif jobs:
-        print(job_table(jobs))
+        print(job_table(as_tree(jobs)))
     else:
         hint("No such jobs." if statuses else 'No jobs yet. Start one with: coding-jobs start "Fix the failing test"')
 
@@ -32,5 +33,7 @@ def show(job_id: JobId, as_json: AsJson = False) -> None:
         say_json(job)
     else:
         print(job_details(job))
+        if job["children"]:
+            print("", job_table(as_tree([job, *api.look_up(job["children"])])), sep="\n")
         if job["candidates"]:
             print("", candidate_table(api.look_up(job["candidates"])), sep="\n")

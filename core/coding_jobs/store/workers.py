@@ -31,7 +31,7 @@ class WorkerStore(Connection):
         found = []
         for name in sorted(self.redis.smembers("cj:workers")):
             pid, slots, seen = self.redis.hmget(f"cj:worker:{name}", "pid", "slots", "seen")
-            busy = self.redis.scard(f"cj:slots:{name}")
+            busy = self.redis.scard(f"cj:slots:{name}") - self.redis.hlen(f"cj:loans:{name}")
             healthy = clock - float(seen) < _FRESH_SECONDS
             found.append(Worker(name=name, pid=pid, slots=slots or 0, busy=busy, healthy=healthy))
         return found

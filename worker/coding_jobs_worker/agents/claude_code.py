@@ -87,7 +87,7 @@ class ClaudeCodeDriver:
         job, schema = self._assignment.job, self._assignment.plan.output_schema
         arguments = [f"--json-schema={json.dumps(schema)}"] if schema else []
         if job.max_cost:  # we learn the cost only at a turn's end, but the CLI knows it after each reply
-            arguments.append(f"--max-budget-usd={max(job.max_cost - (job.usage.cost_usd or 0), 1e-6):.6f}")
+            arguments.append(f"--max-budget-usd={max(job.max_cost - (job.spent.cost_usd or 0), 1e-6):.6f}")
         return arguments
 
     async def open(self, process: AgentProcess) -> None:

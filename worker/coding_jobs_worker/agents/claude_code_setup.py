@@ -12,6 +12,7 @@ from coding_jobs.agents.json_settings import parse_json_settings, read_json_sett
 from coding_jobs.confinement import HAS_NAMESPACES, Layout
 from coding_jobs.errors import Refused
 from coding_jobs.git import Git
+from coding_jobs.plan import JOB_SERVER
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.instructions import instructions
 from coding_jobs_worker.sandbox import Command
@@ -61,6 +62,8 @@ class ClaudeCodeSetup:
     def command(self, session_arguments: list[str]) -> Command:
         job, give = self._job, self._sandbox.give
         servers = self._mcp_servers()
+        if url := self._assignment.tools_url:
+            servers[JOB_SERVER] = {"type": "http", "url": url}
         allowed = [f"mcp__{name}" for name in servers]
         if job.sandbox != "unavailable" and self._files.may_write:
             allowed.append("Bash")
@@ -98,6 +101,7 @@ class ClaudeCodeSetup:
             "CLAUDE_CODE_MAX_RETRIES": "6",
             "BASH_DEFAULT_TIMEOUT_MS": milliseconds,
             "BASH_MAX_TIMEOUT_MS": milliseconds,
+            "MCP_TOOL_TIMEOUT": milliseconds,
             **self._launch.environment,
             **dict.fromkeys(_SWITCHES, "1"),
             "CLAUDE_ENV_FILE": str(self._sandbox.give("environment.sh", self._shell_preamble())),

@@ -9,6 +9,7 @@ from typing import Any
 
 from coding_jobs.agents.codex import Codex
 from coding_jobs.confinement import HAS_NAMESPACES, Layout
+from coding_jobs.plan import JOB_SERVER
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.sandbox import Command
 
@@ -24,6 +25,7 @@ _FEATURES_OFF = (
     "shell_snapshot",  # writes the environment, keys included, to a file
     "unbounded_connection_retries",
 )
+_TOOL_SECONDS = 7 * 86400  # the job's own timeout is the one that counts
 PROFILE = "coding-jobs"
 
 
@@ -133,6 +135,14 @@ class CodexSetup:
             "projects": {str(self._files.worktree): {"trust_level": "untrusted"}},
             **({"bypass_hook_trust": True} if has_hooks else {"notify": []}),
         }
+        if url := self._assignment.tools_url:
+            own = {
+                "url": url,
+                "default_tools_approval_mode": "approve",
+                "tool_timeout_sec": _TOOL_SECONDS,
+                "required": True,
+            }
+            config["mcp_servers"][JOB_SERVER] = own
         if (base_url := self._launch.environment.get("OPENAI_BASE_URL")) and not user_config.get("openai_base_url"):
             config["openai_base_url"] = base_url
         settings = {

@@ -51,6 +51,7 @@ class Assignment:
         self.files = sandbox.files
         self.control = control
         self.message = message
+        self.tools_url: str | None = None  # of the job's own MCP server, if it has one
         self.last_message: str | None = None
         self.open_question: tuple[str, list[str]] | None = None  # one that the agent asked without waiting
         self._earlier_usage = self.job.attempts[-1].usage
@@ -93,10 +94,13 @@ class Assignment:
 
     def report_usage(self, of_this_run: Usage) -> None:
         self.progress.usage(self._earlier_usage + of_this_run)
+        self.check_budget()
+
+    def check_budget(self) -> None:
         job = self.job
-        if job.max_tokens and job.usage.tokens > job.max_tokens:
+        if job.max_tokens and job.spent.tokens > job.max_tokens:
             self.control.stop(self.over_budget(f"{job.max_tokens:,} tokens (--max-tokens)"))
-        elif job.max_cost and (job.usage.cost_usd or 0) > job.max_cost:
+        elif job.max_cost and (job.spent.cost_usd or 0) > job.max_cost:
             self.control.stop(self.over_budget(f"${job.max_cost:g} (--max-cost)"))
 
     def over_budget(self, budget: str) -> Verdict:

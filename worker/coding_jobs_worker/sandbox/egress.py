@@ -33,6 +33,7 @@ class Egress:
         self._discover = discover
         self._discovery: asyncio.Future[set[HostRule]] | None = None
         self._reported: set[str] = set()
+        self.own_ports: list[int] = []  # the runner's servers for this job
         self._password = os.urandom(16).hex()
 
     def _operator_list(self, plan: Plan) -> set[HostRule]:
@@ -50,7 +51,7 @@ class Egress:
         return self._loopback_ports(self._listed | self._registries)
 
     def forwarded_ports(self) -> list[int]:
-        return sorted({*self.command_ports(), *self._loopback_ports(self._endpoints)})
+        return sorted({*self.command_ports(), *self._loopback_ports(self._endpoints), *self.own_ports})
 
     def _loopback_ports(self, rules: set[HostRule]) -> list[int]:
         ports = sorted({rule.port for rule in rules if rule.is_loopback and rule.port})[:_MOST_FORWARDS]

@@ -81,6 +81,11 @@ class JobSandbox:
         path.write_text(text, errors="replace")
         return path
 
+    def open_port(self, port: int) -> None:
+        """For a server of the runner's own, on the machine's loopback. It must come before `spawn`."""
+        if self.is_on:
+            self._egress.own_ports.append(port)
+
     def spot_blocks(self, output: str) -> None:
         if self.is_on:
             self._blocks.scan(output)

@@ -57,6 +57,8 @@ end
 
 local function credential_of(route) return string.match(route, '(%S+)$') end
 
+local function parent_of(route) return string.match(route, 'parent:(%S+)') end
+
 local function get_hold(credential)
   local hold = redis.call('HGET', 'cj:holds', credential)
   return hold and cjson.decode(hold)
@@ -81,6 +83,7 @@ local function free_slot(id)
   local worker = get(id, '_slot')
   if not worker then return end
   redis.call('SREM', 'cj:slots:' .. worker, id)
+  redis.call('HDEL', 'cj:loans:' .. worker, id)
   redis.call('ZREM', 'cj:unclaimed', id)
   redis.call('HDEL', job_key(id), '_slot')
 end
@@ -113,6 +116,29 @@ local function fail_for_dependency(id, dependency, at)
   close_job(id, 'failed')
 end
 
+local function request_cancel(id)
+  if get(id, 'cancel_requested') then return end
+  put(id, 'cancel_requested', true)
+  redis.call('XADD', 'cj:control:' .. id, '*', 'e', '{"kind": "cancel"}')
+end
+
+local function has_no_runner(id)
+  return get(id, 'status') == 'queued' or (get(id, 'status') == 'waiting' and not get(id, '_slot'))
+end
+
+-- Returns whether the child has ended here, rather than been told to.
+local function cancel_child(id, at)
+  if not has_no_runner(id) then
+    if not ENDINGS[get(id, 'status') or 'failed'] then request_cancel(id) end
+    return false
+  end
+  put(id, 'reason', 'cancelled')
+  put(id, 'finished_at', at)
+  add_status_event(id, 'cancelled', 'cancelled along with its parent', at)
+  close_job(id, 'cancelled')
+  return true
+end
+
 -- A loop rather than recursion, since a chain of dependants may be thousands long.
 local function end_job(id, status)
   close_job(id, status)
@@ -129,7 +155,10 @@ local function end_job(id, status)
         end
       end
     end
-    redis.call('DEL', 'cj:dependants:' .. dependency)
+    for _, child in ipairs(redis.call('SMEMBERS', 'cj:children:' .. dependency)) do
+      if cancel_child(child, at) then table.insert(ended, child) end
+    end
+    redis.call('DEL', 'cj:dependants:' .. dependency, 'cj:children:' .. dependency)
   end
   wake_dispatcher()
 end

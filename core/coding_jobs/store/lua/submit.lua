@@ -38,6 +38,12 @@ for _, job in ipairs(submissions) do
   set_status(id, 'queued')
   add_status_event(id, 'queued', 'queued', at)
   wait_for_dependencies(id)
+  local parent = parent_of(job.route)
+  if parent and ENDINGS[get(parent, 'status')] then
+    cancel_child(id, at)
+  elseif parent then
+    redis.call('SADD', 'cj:children:' .. parent, id)
+  end
 end
 wake_dispatcher()
 return {'created'}

@@ -1,0 +1,1 @@
+"""coding-jobs for an agent that a person is chatting with."""

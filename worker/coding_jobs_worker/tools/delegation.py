@@ -1,0 +1,140 @@
+"""The delegate tool: child jobs that start from their parent's files as they are."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from itertools import count
+from typing import Annotated, Literal, TypeVar
+
+from mcp.server.mcpserver import Context
+from pydantic import BaseModel, Field
+
+from coding_jobs.api import Api, Json
+from coding_jobs.errors import BadInput, CodingJobsError, Unreachable
+from coding_jobs.home import Home
+from coding_jobs.models import Usage
+from coding_jobs.reports import report
+from coding_jobs.text import one_line
+from coding_jobs.transport import Transport
+from coding_jobs.workspace.workspace import Workspace
+from coding_jobs_worker.agents.driver import Assignment
+from coding_jobs_worker.waiting import first_of
+
+_MOST_TASKS = 20
+_SIGN_OF_LIFE_SECONDS = 15
+_Value = TypeVar("_Value")
+
+
+class ChildTask(BaseModel):
+    task: str = Field(description="All that the child needs to know: it sees nothing of your conversation.")
+    agent: str | None = None
+    role: str | None = None
+    permission_level: Literal["safe", "edit"] | None = None
+    sandbox: Literal["strict"] | None = None
+    tools: list[str] | None = Field(None, description="Which of your own tools it gets. Default: all that it may have.")
+    roots: list[str] | None = Field(None, description="Which of your repositories it gets. Default: all.")
+    max_cost: float | None = None
+    max_tokens: int | None = None
+
+
+async def _in_thread(work: Callable[[], _Value]) -> _Value:
+    """Not the loop's own pool, whose threads the runner would wait for when it ends."""
+    outcome: Future[_Value] = Future()
+
+    def run() -> None:
+        outcome.set_running_or_notify_cancel()
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(outcome)
+
+
+class Delegation:
+    def __init__(self, home: Home, assignment: Assignment) -> None:
+        self._home = home
+        self._assignment = assignment
+        self._job, self._progress = assignment.job, assignment.progress
+        self._api = Api(Transport(home, revive=lambda: None))
+        self._one_call_at_a_time = asyncio.Lock()
+
+    async def delegate(
+        self,
+        context: Context,
+        task: Annotated[str | None, Field(description="One task, for a child like you.")] = None,
+        tasks: Annotated[
+            list[ChildTask] | None, Field(max_length=_MOST_TASKS, description="Or several at once.")
+        ] = None,
+    ) -> str:
+        """Hand work to child jobs and wait for their answers. Each starts from your files as they are now, in a copy."""
+        children = [*([ChildTask(task=task)] if task else []), *(tasks or [])]
+        if not children:
+            raise BadInput("There is no task; give task or tasks.")
+        # Apart from this call, so that what the children cost is counted even if the agent stops waiting for them.
+        reports = self._assignment.in_background(self._run_all(children))
+        for beat in count():
+            await first_of(reports, timeout=_SIGN_OF_LIFE_SECONDS)
+            if reports.done():
+                break
+            await context.report_progress(beat)
+        return str(reports.result())
+
+    async def _run_all(self, children: list[ChildTask]) -> str:
+        async with self._one_call_at_a_time:
+            bases = await _in_thread(self._snapshot)
+            share, turn = self._equal_share(len(children)), asyncio.Semaphore(self._assignment.plan.max_children)
+
+            async def run(child: ChildTask) -> str:
+                async with turn:
+                    try:
+                        return await self._run(child, bases, share)
+                    except CodingJobsError as error:
+                        return f"not started: {error}"
+
+            self._progress.running_commands.add("delegate")
+            try:
+                return "\n\n".join(await asyncio.gather(*map(run, children)))
+            finally:
+                self._progress.running_commands.discard("delegate")
+                self._progress.alive()
+
+    def _snapshot(self) -> dict[str, str]:
+        workspace = Workspace(self._home, self._job, self._assignment.plan.host_environment)
+        return {root.name or "": workspace.latest(root) for root in workspace.roots}
+
+    def _equal_share(self, among: int) -> Json:
+        job, spent = self._job, self._job.spent
+        return {
+            "max_cost": job.max_cost and max((job.max_cost - (spent.cost_usd or 0)) / among, 1e-6),
+            "max_tokens": job.max_tokens and max((job.max_tokens - spent.tokens) // among, 1),
+        }
+
+    async def _run(self, child: ChildTask, bases: dict[str, str], share: Json) -> str:
+        if unknown := set(child.roots or []) - set(bases):
+            raise BadInput(f"You have no root {unknown.pop()!r}; leave out roots.")
+        spec = child.model_dump(exclude={"task", "roots"}) | {"prompt": child.task}
+        spec["bases"] = {name: bases[name] for name in child.roots or bases}
+        spec |= {name: min(most, spec[name] or most) for name, most in share.items() if most}
+        job = await _in_thread(lambda: self._api.delegate(self._job.id, spec))
+        self._progress.say(
+            "note", f"child {job['id']}: {one_line(child.task, 100)}", children=[*self._job.children, job["id"]]
+        )
+        while not job["finished_at"]:
+            try:
+                job = await _in_thread(partial(self._api.wait_for, job["id"]))
+            except Unreachable:  # the child goes on, and so does our wait
+                await asyncio.sleep(1)
+        used = self._job.children_usage + Usage(**job["usage"]) + Usage(**job["children_usage"])
+        self._progress.say("note", f"child {job['id']} {job['status']}", children_usage=used)
+        self._assignment.check_budget()
+        changed = [root for root in job["roots"] if root["commit"] not in (None, root["base"])]
+        return "\n".join([report(job), *map(_how_to_take, changed)])
+
+
+def _how_to_take(root: Json) -> str:
+    git = f"git -C {root['name']}" if root["name"] else "git"
+    return f"take its changes with: {git} diff --binary {root['base']} {root['commit']} | {git} apply"
