@@ -72,10 +72,18 @@ def test_placement_fills_only_free_slots_skips_other_routes_and_takes_back_the_u
     assert [placement.job_id for placement in store.place()] == [third]
 
 
-def test_an_ending_reaches_the_outbox_of_a_job_with_an_origin(store):
-    store.cancel(submit(store))
-    store.cancel(job_id := submit(store, origin="chat"))
-    assert [fields for _, fields in store.redis.xrange("cj:outbox")] == [{"job": job_id, "status": "cancelled"}]
+def test_an_ending_leaves_one_notice_if_the_job_has_an_origin_or_channels_and_no_parent(store):
+    quiet = [submit(store), submit(store, origin="chat", parent_id="cj_0")]
+    heard = [submit(store, origin="chat", result="x" + "é" * 5000), submit(store, notify=["team"])]
+    for job_id in 2 * (quiet + heard):
+        store.cancel(job_id)
+    notices = [notice for _, notice in store.notice_page(None, True, 0, 10)]
+    assert [(notice.job_id, notice.status) for notice in notices] == [(job_id, "cancelled") for job_id in heard]
+    assert notices[0].summary == "x" + "é" * 298 + "…"
+    assert [notice for _, notice in store.notice_page("chat", True, 0, 10)] == notices[:1]
+    assert store.next_delivery("team").notice == notices[1]
+    store.mark_read([notices[0].id])
+    assert store.notice_page("chat", True, 0, 10) == []
 
 
 def test_pages_cover_each_job_once(store):

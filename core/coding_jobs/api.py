@@ -23,6 +23,7 @@ def _is_text(value: str) -> bool:
 def _body(options: Mapping[str, object], **submitter: object) -> Json:
     environment = {name: value for name, value in os.environ.items() if _is_text(name + value)}
     given = {name: value for name, value in options.items() if value is not None}
+    submitter = {"origin": environment.get("CODING_JOBS_ORIGIN") or None, **submitter}
     return {**given, "submitter": {"environment": environment, "request_id": os.urandom(12).hex(), **submitter}}
 
 
@@ -107,6 +108,25 @@ class Api:
 
     def lift_holds(self) -> list[str]:
         return list(self._transport.request("DELETE", "/holds"))
+
+    def notices(self, origin: str | None = None, unread: bool = False) -> list[Json]:
+        """Oldest first."""
+        found: list[Json] = []
+        query = {"origin": origin, "unread": unread, "limit": _PAGE}
+        while True:
+            page = self._transport.request("GET", "/notices", query=query)
+            found += page["notices"]
+            if not page["next"]:
+                return found
+            query["after"] = page["next"]
+
+    def mark_read(self, notice_ids: list[str]) -> None:
+        for start in range(0, len(notice_ids), _PAGE):
+            self._transport.request("POST", "/notices/read", notice_ids[start : start + _PAGE])
+
+    def notice_feed(self, origin: str) -> Iterator[Json]:
+        """The origin's unread notices, then each new one, without end."""
+        return (notice for _, notice in self._transport.stream("/notices/feed", {"origin": origin}, None))
 
     def status(self) -> Json:
         return self._object("GET", "/status")

@@ -282,6 +282,7 @@ class Notice(BaseModel):
     request_id: str | None = None
     next_command: str
     created_at: str
+    undelivered: dict[str, str] = {}  # why, for each of its channels that a try has failed to reach
 
 
 class Worker(BaseModel):

@@ -4,6 +4,7 @@ from coding_jobs.store.connection import OUTAGES
 from coding_jobs.store.holds import HoldStore
 from coding_jobs.store.jobs import Claim, Submission
 from coding_jobs.store.notes import NoteStore
+from coding_jobs.store.notices import NoticeStore
 from coding_jobs.store.orders import OrderStore
 from coding_jobs.store.workers import LOCAL_WORKER, Placement, WorkerStore
 from coding_jobs.store.worktrees import WorktreeStore
@@ -11,5 +12,5 @@ from coding_jobs.store.worktrees import WorktreeStore
 __all__ = ["LOCAL_WORKER", "OUTAGES", "Claim", "Placement", "Store", "Submission"]
 
 
-class Store(WorktreeStore, OrderStore, HoldStore, NoteStore, WorkerStore):
+class Store(WorktreeStore, OrderStore, HoldStore, NoteStore, NoticeStore, WorkerStore):
     """All of it over one pool of connections."""

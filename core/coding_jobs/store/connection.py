@@ -25,6 +25,7 @@ CLIENT_OPTIONS: dict[str, Any] = {
 OUTAGES = (redis.RedisError, OSError)
 
 _SOURCES = {file.name.removesuffix(".lua"): file.read_text() for file in (files(__package__) / "lua").iterdir()}
+_SHARED = "".join(_SOURCES.pop(name) for name in ("outbox", "job_notices", "prelude"))
 
 StreamEntries = list[tuple[str, dict[str, str]]]
 
@@ -45,9 +46,7 @@ def decode_events(entries: StreamEntries) -> list[dict[str, Any]]:
 class Connection:
     def __init__(self, url: str) -> None:
         self.redis: Any = redis.Redis.from_url(url, **CLIENT_OPTIONS)
-        self._scripts = {
-            name: self.redis.register_script(_SOURCES["prelude"] + source) for name, source in _SOURCES.items()
-        }
+        self._scripts = {name: self.redis.register_script(_SHARED + source) for name, source in _SOURCES.items()}
 
     def _run(self, script: str, *args: str | float) -> Any:
         return self._scripts[script](args=args)

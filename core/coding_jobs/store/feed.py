@@ -1,4 +1,4 @@
-"""Blocking reads of a job's events, for a server that follows many jobs at once."""
+"""Blocking reads of a job's events and an origin's notices, for a server that follows many at once."""
 
 import json
 from typing import Any
@@ -7,6 +7,7 @@ import redis.asyncio
 
 from coding_jobs.states import ENDINGS
 from coding_jobs.store.connection import CLIENT_OPTIONS, LONGEST_BLOCK, decode_events
+from coding_jobs.store.notices import notice_list
 
 
 class Feed:
@@ -22,3 +23,8 @@ class Feed:
         """The next events that Redis still has; older ones are in the job's journal."""
         streams = await self._redis.xread({f"cj:events:{job_id}": f"{after}-0"}, block=int(LONGEST_BLOCK * 1000))
         return decode_events(streams[0][1]) if streams else []
+
+    async def wait_for_notice(self, origin: str, after: int) -> None:
+        unread = {notice_list(origin, unread=True): f"{after}-0"}
+        while not await self._redis.xread(unread, count=1, block=int(LONGEST_BLOCK * 1000)):
+            pass

@@ -103,7 +103,7 @@ local function close_job(id, status)
   if get(id, 'changes').files > 0 and get(id, 'workspace') ~= 'current' then
     redis.call('ZADD', 'cj:worktrees:in_review', get(id, '_number'), worktree)
   end
-  if get(id, 'origin') then redis.call('XADD', 'cj:outbox', '*', 'job', id, 'status', status) end
+  notify_ending(id, status)
 end
 
 local function fail_for_dependency(id, dependency, at)

@@ -37,6 +37,9 @@ local function start_hold(hold)
   if earlier then hold.pause = math.max(hold.pause, math.min(2 * earlier.pause, LONGEST_PAUSE)) end
   hold['until'] = clock() + hold.pause
   put_hold(hold)
+  if hold.reason == 'login_failed' and (earlier or {}).reason ~= hold.reason then
+    notify_expired_login(id, hold.agent, at)
+  end
 end
 
 local function suspend(status, hold)
@@ -78,4 +81,5 @@ elseif ENDINGS[status] then
 elseif status then
   set_status(id, status)
 end
+if fields.request and get(id, 'request') then notify_request(id, get(id, 'request')) end
 return 1

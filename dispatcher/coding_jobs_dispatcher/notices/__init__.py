@@ -1,0 +1,1 @@
+"""Notices on their way out: to the feed of their origin, and to channels."""
