@@ -101,7 +101,8 @@ def test_a_queued_job_is_cancelled_at_once_and_never_runs(machine):
 
 def test_a_job_is_cancelled_while_its_worktree_is_prepared_and_can_be_resumed(machine):
     machine.commit({".gitattributes": "slow.txt filter=slow\n", "slow.txt": "content\n"})
-    machine.git("config", "filter.slow.smudge", f"touch {machine.folder}/checking-out; sleep 600")
+    # It outlives git and holds git's pipes, so git is dead for a while before anyone waits for it.
+    machine.git("config", "filter.slow.smudge", f"trap '' TERM; touch {machine.folder}/checking-out; sleep 600")
     job_id = machine.start(f"touch {machine.folder}/ran")
     until((machine.folder / "checking-out").exists)
     job = machine.json("cancel", job_id)

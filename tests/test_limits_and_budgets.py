@@ -173,3 +173,11 @@ def test_a_daily_cap_holds_the_queue_and_status_shows_todays_use(own_machine, ag
     own_machine.configure("daily_max_tokens = 9000\n")
     own_machine.wait(held)
     assert "today   2,000 tokens in, 200 out" in own_machine.cli("status").stdout
+
+
+@one_agent
+def test_a_prompt_that_ran_into_a_limit_is_not_sent_again(machine, model, agent):
+    machine.configure('retry_after = "0.1s"\n')
+    model.script(usage_limit(times=2))
+    machine.run("Plant a quince", agent=agent)
+    assert model.requests[-1].text.count("Plant a quince") == 1

@@ -112,7 +112,15 @@ def test_an_answer_is_validated_against_the_schema_with_one_chance_to_correct_it
     assert json.loads(job["result"]) == job["output"] == {"n": 3}
 
 
-@pytest.mark.parametrize(("text", "cause"), [("{", "not valid JSON"), ('{"type": "thing"}', "not a JSON Schema")])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("{", "not valid JSON"),
+        ("[]", "one object"),
+        ('{"$schema": 5}', "not a URL"),
+        ('{"type": "thing"}', "not a JSON Schema"),
+    ],
+)
 def test_a_bad_schema_is_bad_input(machine, text, cause):
     (schema := machine.folder / "schema.json").write_text(text)
     assert cause in machine.cli("start", "true", "--agent", "sh", "--output-schema", schema, code=2).stderr
@@ -139,3 +147,21 @@ def test_codexs_subagents_are_labelled_steps(machine, model, agent):
     job = machine.run("Check it", agent=agent)
     assert {"[survey] $ echo looked", "[survey] looked", "[survey] finished: Nothing odd."} <= set(job["tail"])
     assert (job["result"], job["usage"]["input_tokens"]) == ("All clear.", 5000)
+
+
+@pytest.mark.parametrize(
+    ("expression", "cause"),
+    [
+        ("list(range(20000))", None),
+        ("'[' * 220 + ']' * 220", "nested"),
+        ("'[1e999]'", "not JSON"),
+        ("[0] * 400000", "long"),
+    ],
+)
+def test_a_structured_answer_may_be_long_but_never_breaks_the_record(machine, expression, cause):
+    (schema := machine.folder / "schema.json").write_text('{"type": "array"}')
+    job = machine.run(
+        f'python3 -c "print({expression})"', "--output-schema", schema, status="failed" if cause else "succeeded"
+    )
+    assert cause in job["error"] if cause else job["output"] == list(range(20000))
+    assert len(machine.json("list", "--limit", "1")[0]["result"]) < 11_000

@@ -1,6 +1,7 @@
 """The local stack: it starts itself, restarts what dies, and loses nothing."""
 
 import json
+import shutil
 import stat
 from contextlib import suppress
 
@@ -11,6 +12,7 @@ from coding_jobs.doorbell import celery_app, queue_of, ring
 from coding_jobs.store import Placement
 from tests.support.machine import Machine
 from tests.support.programs import need, path_without
+from tests.support.terminal import Terminal
 from tests.support.waiting import until
 
 GATED = "echo once >> {0}/marks; echo up; until [ -e {0}/go ]; do sleep 0.02; done; echo x > x.txt; echo down"
@@ -174,3 +176,23 @@ def test_data_of_a_newer_version_is_refused(own_machine):
     own_machine.cli("down")
     assert "upgrade coding-jobs" in own_machine.cli("list", code=3).stderr
     assert until(lambda: not stack_processes(own_machine))
+
+
+def test_deleted_folders_and_sockets_are_made_again_and_down_really_cancels(own_machine):
+    machine = own_machine
+    machine.run("true")
+    for folder in (machine.home.worktrees, machine.home.scratch):
+        shutil.rmtree(folder)
+    job_id = machine.start("echo up; sleep 600")
+    machine.wait_for_line(job_id, "up")
+    machine.home.api_socket.unlink()
+    machine.cli("down", "--cancel")
+    assert machine.json("show", job_id)["status"] == "cancelled"
+
+
+def test_a_command_that_is_under_way_does_not_undo_down(own_machine):
+    waiting = Terminal(own_machine, "wait", own_machine.start("sleep 600"))
+    waiting.read_until("0/1")
+    own_machine.cli("down")
+    assert "does not answer" in waiting.finish()
+    own_machine.cli("status", code=3)

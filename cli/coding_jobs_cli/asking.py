@@ -38,10 +38,9 @@ def ask_on_terminal(api: Api, job_id: str, request_id: str) -> None:
             tell("")
             return
     typed = sys.stdin.readline().strip()
-    numbered = {str(number): option for number, option in enumerate(request["options"], 1)}
     with suppress(Refused):  # someone else was quicker
         if is_question and typed:
-            api.respond(request_id, "answer", numbered.get(typed, typed))
+            api.respond(request_id, "answer", typed)
         elif typed.lower() in ("y", "yes", "a", "always"):
             api.respond(request_id, "approve", always=typed.lower().startswith("a"))
         else:

@@ -62,9 +62,12 @@ def _read_schema(path: Path) -> object:
     if (text := read_user_file(path)) is None:
         raise BadInput(f"There is no file {path}; check the path given to --output-schema.")
     try:
-        return json.loads(text)
-    except ValueError as error:
+        schema = json.loads(text)
+    except (ValueError, RecursionError) as error:
         raise BadInput(f"{path} is not valid JSON ({error}); fix it.") from None
+    if not isinstance(schema, dict):
+        raise BadInput(f"{path} is not a JSON Schema; it must hold one object.")
+    return schema
 
 
 def for_the_api(options: Json) -> Json:

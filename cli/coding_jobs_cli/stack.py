@@ -62,7 +62,8 @@ class LocalStack:
     def start(self) -> None:
         """However many commands get here at once, the first starts the stack and the others find it running."""
         with self._exclusively():
-            if not self.is_supervised() or self.is_outdated():
+            has_sockets = self.home.api_socket.exists() and self.home.redis_socket.exists()  # /tmp gets cleaned
+            if not self.is_supervised() or self.is_outdated() or not has_sockets:
                 self._stop_processes()
                 self._wait_until_ready(self._spawn_supervisor())
 
@@ -153,7 +154,9 @@ def connect() -> Api:
     stack = local_stack()
     if not stack.is_supervised() or stack.is_outdated():
         stack.start()
-    return Api(Transport(stack.home, revive=stack.start))
+    # A command that is already under way must not undo a `down`.
+    transport: Transport = Transport(stack.home, revive=lambda: None if transport.has_answered else stack.start())
+    return Api(transport)
 
 
 def connect_if_running() -> Api:

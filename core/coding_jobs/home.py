@@ -3,6 +3,7 @@
 import os
 import stat
 import zlib
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -76,8 +77,10 @@ class Home:
 
     def create(self) -> None:
         self.state.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for folder in (self.state, self.job_logs, self.worktrees, self.caches, self.scratch, self.sessions):
+        for folder in (self.state, self.job_logs, self.caches, self.scratch, self.sessions):
             folder.mkdir(mode=0o700, exist_ok=True)
+        with suppress(OSError):  # it may be on a disk that is away, which holds the queue
+            self.worktrees.mkdir(mode=0o700, exist_ok=True)
 
     def secret(self, name: str) -> str:
         """A random value that is made on first use and then kept."""

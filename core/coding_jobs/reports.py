@@ -24,8 +24,8 @@ def report(job: dict[str, Any]) -> str:
         "error": job["error"],
         "session_id": job["session_id"],
         "worktree_id": job["worktree_id"],
-        "changes": changes["files"]
-        and f"{changes['files']} files, +{changes['insertions']} -{changes['deletions']}, on the branch {job['branch']}",
+        "changes": changes["files"] and f"{changes['files']} files, +{changes['insertions']} -{changes['deletions']}",
+        "branch": changes["files"] and job["branch"],
         "verify": _verification(job),
         "candidates": ", ".join(job["candidates"]),
         "denied": "; ".join(job["denied"][:5]),

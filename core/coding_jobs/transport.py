@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException, HTTPResponse
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
@@ -31,9 +32,9 @@ class _UnixConnection(HTTPConnection):
         self.sock.settimeout(self.timeout)
 
 
-def _error_in(response: HTTPResponse) -> CodingJobsError:
+def _error_in(response: HTTPResponse, log: Path) -> CodingJobsError:
     if response.getheader("content-type") != "application/json":
-        return CodingJobsError(f"The dispatcher answered {response.status}; `coding-jobs status` names its log.")
+        return CodingJobsError(f"The dispatcher failed ({response.status}); the cause is in {log}.")
     error = json.load(response)["error"]
     return BY_CODE.get(error["code"], CodingJobsError)(error["message"])
 
@@ -44,6 +45,7 @@ class Transport:
     def __init__(self, home: Home, revive: Callable[[], None] | None = None) -> None:
         self._home = home
         self._revive = revive
+        self.has_answered = False
 
     def request(self, method: str, path: str, body: object = None, query: Mapping[str, object] = {}) -> Any:
         give_up = time.monotonic() + _REQUEST_PATIENCE
@@ -113,7 +115,8 @@ class Transport:
         )
         response = connection.getresponse()
         if response.status >= 400:
-            raise _error_in(response)
+            raise _error_in(response, self._home.state / "dispatcher.log")
+        self.has_answered = True
         return response
 
     def _unreachable(self, failure: Exception) -> Unreachable:

@@ -43,10 +43,12 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 def explain(error: Mapping[str, Any], known: Iterable[str] = ()) -> str:
     """A pydantic error as a clause. It never repeats the value, which may be a secret."""
-    path = [str(part) for part in error["loc"] if part not in ("body", "query", "path", "header")]
+    path = [part for part in error["loc"] if isinstance(part, str) and part not in ("body", "query", "path", "header")]
     name = ".".join(path) or "the request"
     if error["type"] == "extra_forbidden":
         return f"{name} is not a known setting{did_you_mean(path[-1], known)}"
+    if error["type"] == "string_unicode":
+        return f"{name} is not UTF-8 text"
     if error["type"] == "missing":
         return f"{name} is missing"
     message = str(error["msg"]).removeprefix("Value error, ").rstrip(".")

@@ -2,7 +2,8 @@
 
 from typing import get_args
 
-from coding_jobs.errors import Refused
+from coding_jobs.agents import CLIS
+from coding_jobs.errors import BadInput, Refused
 from coding_jobs.models import Job
 from coding_jobs.roles.catalog import Role
 from coding_jobs.settings import AgentSettings, Settings
@@ -45,7 +46,9 @@ def narrow_role(role: Role | None, parents: Role | None) -> Role | None:
 
 def choose_tools(job: Job, settings: Settings, parent: Job | None, asked: list[str] | None) -> list[str]:
     configured = settings.agents.get(job.agent, AgentSettings())
-    if configured.command:
+    if job.agent not in CLIS or not CLIS[job.agent].takes_mcp:
+        if configured.expose_tools:
+            raise BadInput(f"{job.agent} cannot be given tools; remove expose_tools from [agents.{job.agent}].")
         return []
     tools: list[str] = list(parent.tools if parent else configured.expose_tools)
     if more := set(asked or []) - set(tools):

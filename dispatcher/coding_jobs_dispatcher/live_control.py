@@ -49,8 +49,11 @@ def steer(store: Store, job: Job, message: Message) -> Receipt:
         raise Refused(f"{job.id} has had its {_MOST_ORDERS} steers; cancel it, and resume it with your message.")
     order = Order(kind="steer", id=_order_id("st", message), text=message.text)
     if not store.steer(job.id, order):
+        resume = f'coding-jobs resume {job.id} "MESSAGE"'
+        if job.ended:
+            raise Refused(f"{job.id} has ended; use: {resume}")
         why = "has stopped taking steers" if job.agent in CLIS else "runs a command, which cannot be steered"
-        raise Refused(f'{job.id} {why}; once it has ended, use: coding-jobs resume {job.id} "MESSAGE"')
+        raise Refused(f"{job.id} {why}; once it has ended, use: {resume}")
     return _receipt(job, order)
 
 
@@ -74,7 +77,7 @@ def respond(store: Store, named: str, response: Response, message: Message, call
         return repeated
     request = job.request
     if not request or not request.id.startswith(f"rq_{digits}"):
-        raise Refused(f"{named} has no open request: it is answered or withdrawn; `coding-jobs requests` lists them.")
+        raise Refused(f"{named} names no request that is open now; `coding-jobs requests` lists them.")
     if caller_job and (caller_job == job.id or request.kind == "approval"):
         raise Refused("A job cannot answer its own request, or approve any; a person must do that.")
     if response == "approve" and request.kind == "question":
@@ -83,6 +86,9 @@ def respond(store: Store, named: str, response: Response, message: Message, call
         raise BadInput(f"{request.id} asks for approval; use `coding-jobs approve` or `coding-jobs deny`.")
     if response == "answer" and not message.text.strip():
         raise BadInput("The answer is empty; give one, or decline the question with `coding-jobs deny`.")
+    numbered = {str(number): option for number, option in enumerate(request.options, 1)}
+    if response == "answer" and message.text not in request.options:
+        message.text = numbered.get(message.text.strip(), message.text)
     always = message.always and response == "approve"
     order = Order(
         kind="answer", id=answer_id, text=message.text, request=request, granted=response != "deny", always=always

@@ -102,9 +102,11 @@ def check_budget(agent: str, max_cost: float | None, max_tokens: int | None, set
         raise Refused(f"{agent} reports no usage, so a budget cannot be enforced; limit it with --timeout.")
     if cli and not cli.reports_cost:
         if max_cost:
-            raise Refused(f"{agent} reports no cost, so --max-cost cannot be enforced; use --max-tokens.")
+            raise Refused(
+                f"{agent} does not report its cost as it goes, so --max-cost cannot be enforced; use --max-tokens."
+            )
         if settings.daily_max_cost and not settings.daily_max_tokens:
-            raise Refused(f"{agent} reports no cost, so daily_max_cost cannot cap it; also set daily_max_tokens.")
+            raise Refused(f"{agent} may report no cost, so daily_max_cost cannot cap it; also set daily_max_tokens.")
 
 
 def check_output_schema(schema: dict[str, Any]) -> None:
@@ -112,6 +114,8 @@ def check_output_schema(schema: dict[str, Any]) -> None:
 
     if len(json.dumps(schema)) > _MAX_SCHEMA_BYTES:
         raise BadInput("The output schema is over the limit of 100 kB; ask for a simpler answer.")
+    if not isinstance(schema.get("$schema", ""), str):
+        raise BadInput("The output schema's $schema is not a URL; fix it, or leave it out.")
     try:
         validators.validator_for(schema).check_schema(schema)
     except SchemaError as error:

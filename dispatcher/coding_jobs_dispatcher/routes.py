@@ -54,7 +54,7 @@ def job_routes(home: Home, store: Store, configuration: Configuration) -> APIRou
     ) -> JobPage:
         jobs, cursor = store.page(status or [], limit, before)
         explain_waiting(store, jobs, configuration.pause())
-        return JobPage(jobs=jobs, next=cursor)
+        return JobPage.of(jobs, cursor)
 
     @router.get("/jobs/{job_id}")
     def show_job(job_id: str) -> JobDetail:

@@ -24,7 +24,11 @@ def daily_cap_reached(settings: Settings, store: Store) -> str | None:
 
 
 def disk_nearly_full(settings: Settings, folder: Path) -> str | None:
-    free = shutil.disk_usage(folder).free
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)  # a user who is short of room may have deleted it
+        free = shutil.disk_usage(folder).free
+    except OSError as error:
+        return f"{folder} cannot be used ({error.strerror}); bring that folder back."
     if free >= settings.min_free_bytes:
         return None
     return f"The disk has only {free / 1e6:,.0f} MB free (min_free_bytes); `coding-jobs worktree gc` makes room."
@@ -35,8 +39,9 @@ def describe_hold(hold: Hold) -> str:
     if hold.reason == "login_failed":
         fix = f"run `{CLIS[hold.agent].login}`, then `coding-jobs lift`"
         return f"The login of {hold.agent} on this machine has expired; {fix}."
-    cause = "has reached its usage limit" if hold.reason == "usage_limit" else "gets errors from its API"
-    return f"{hold.agent} {cause}; {'the next try is at' if hold.probing else 'its jobs are held until'} {when}."
+    cause = "has reached its usage limit or quota" if hold.reason == "usage_limit" else "gets errors from its API"
+    until = "the next try is at" if hold.probing else "its jobs are held until"
+    return f"{hold.agent} {cause}; {until} {when} (`coding-jobs lift` tries now)."
 
 
 def _describe_request(request: Request) -> str:

@@ -16,7 +16,7 @@ def worktree_routes(home: Home, store: Store) -> APIRouter:
     def list_worktrees(in_review: bool = False, limit: PageSize = 50, before: Cursor = None) -> JobPage:
         """`in_review`: only those with changes that are neither merged nor dismissed."""
         jobs, cursor = store.worktree_page(in_review, limit, before)
-        return JobPage(jobs=jobs, next=cursor)
+        return JobPage.of(jobs, cursor)
 
     @router.get("/{worktree_id}")
     def show_worktree(worktree_id: str) -> Job:

@@ -41,6 +41,7 @@ class Machine:
 
 def run_attempt(machine: Machine, job_id: str, journal: int) -> None:
     """The caller holds the journal's lock, so no other runner of this job is alive."""
+    machine.home.create()
     me = ProcessId.of(os.getpid())
     attempt = Attempt(worker=machine.worker, runner_pid=me.pid, runner_started=me.started, started_at=now())
     store = machine.store

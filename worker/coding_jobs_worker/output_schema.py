@@ -5,12 +5,18 @@ import re
 from typing import Any
 
 from coding_jobs.text import one_line
+from coding_jobs_worker.verdict import MAX_RESULT_CHARACTERS
 
+_DEEPEST = 100  # the job's record holds the answer, and must stay readable
 _FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)\n[ \t]*```", re.DOTALL)
 
 
-def _no_constant(name: str) -> None:
-    raise ValueError(f"{name} is not JSON")
+def _depth(value: object) -> int:
+    depth, level = 0, [value]
+    while level := [each for each in level if isinstance(each, list | dict)]:
+        depth += 1
+        level = [item for each in level for item in (each.values() if isinstance(each, dict) else each)]
+    return depth
 
 
 def demand(schema: dict[str, Any]) -> str:
@@ -24,15 +30,22 @@ def parse_output(answer: str, schema: dict[str, Any]) -> object:
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
+    if len(answer) > MAX_RESULT_CHARACTERS:
+        raise ValueError(f"it is over {MAX_RESULT_CHARACTERS:,} characters long")
     blocks = _FENCED.findall(answer)
     try:
-        value = json.loads(blocks[-1] if blocks else answer, parse_constant=_no_constant)
+        value = json.loads(blocks[-1] if blocks else answer)
+        json.dumps(value, allow_nan=False)
     except (ValueError, RecursionError):
         raise ValueError("it is not JSON") from None
+    if _depth(value) > _DEEPEST:
+        raise ValueError(f"it is nested more than {_DEEPEST} deep")
     validator = validators.validator_for(schema)(schema, registry=Registry())  # an empty registry fetches no $ref
     try:
         if error := exceptions.best_match(validator.iter_errors(value)):
             raise ValueError(one_line(f"at {error.json_path}, {error.message}", 400))
     except Unresolvable as error:
         raise ValueError(f"the schema refers to {error.ref}, which is not part of it") from None
+    except RecursionError:
+        raise ValueError("the schema refers to itself without end") from None
     return value

@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 
 from coding_jobs.plan import JOB_VARIABLE
-from coding_jobs_worker.subreaper import become_subreaper, descendants, has_children
+from coding_jobs_worker.subreaper import become_subreaper, descendants, may_have_live_children
 
 _TERM_GRACE = 2.0
 _KILL_PATIENCE = 10.0  # a process in uninterruptible I/O dies when that returns; do not hang with it
@@ -57,7 +57,7 @@ class ProcessTree:
         while time.monotonic() < deadline:
             processes = self.look(by_marker or not self.adopts_orphans)
             # A process that forks and exits in a loop can slip through a scan, but not past the kernel's count.
-            if not processes and not (self.adopts_orphans and has_children()):
+            if not processes and not (self.adopts_orphans and may_have_live_children()):
                 return
             for process in processes:
                 with suppress(psutil.Error):
@@ -74,9 +74,10 @@ class ProcessTree:
         return marked
 
     def _is_alive(self, process: psutil.Process) -> bool:
-        with suppress(psutil.Error, ChildProcessError):
+        with suppress(psutil.Error, ChildProcessError, ProcessLookupError):
             if process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1):
                 return True
-            if process.pid != self.agent_pid:
+            # A Popen whose child we reap reports exit code 0. Ours are the agent and those in our own session.
+            if process.pid != self.agent_pid and os.getsid(process.pid) != os.getsid(0):
                 os.waitpid(process.pid, os.WNOHANG)
         return False

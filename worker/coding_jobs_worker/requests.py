@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from coding_jobs.models import Order, Request, now
+from coding_jobs.models import Job, Order, Request, now
 from coding_jobs.plan import Plan
 from coding_jobs.store import OUTAGES
 from coding_jobs.text import one_line, shorten
@@ -31,6 +31,15 @@ class Answer(NamedTuple):
 
 _NOBODY_THERE = Answer(False, "This job may not do that. Go on without it, and say so in your answer.")
 _WITHDRAWN = Answer(False, "The job is being stopped before the user could answer.")
+
+
+def _remedy(job: Job, title: str) -> str:
+    """For a file tool. Its title has a whole path only if that is outside the worktree."""
+    tool, _, subject = title.partition(" ")
+    if job.permission_level != "edit" or tool == "$" or not subject.startswith(("/", "../")):
+        return ""
+    setting = "readable" if tool.lower() == "read" else "writable"
+    return f"; to allow it, add its folder to {setting} in config.toml"
 
 
 class Requests:
@@ -66,7 +75,7 @@ class Requests:
         if job.ask and job.permission_level != "safe":
             answer = await self._park("approval", title, detail, [])
         if not answer.granted and answer is not _WITHDRAWN:
-            self._progress.denied(title)
+            self._progress.denied(title + (_remedy(job, title) if answer is _NOBODY_THERE else ""))
         return answer
 
     async def ask(self, question: str, options: list[str]) -> Answer:

@@ -31,11 +31,10 @@ from coding_jobs_worker.sandbox.job_sandbox import JobSandbox, SandboxError
 from coding_jobs_worker.sandbox.registries import Project, read_project
 from coding_jobs_worker.setup import set_up
 from coding_jobs_worker.suspension import hold_for
-from coding_jobs_worker.verdict import CANCELLED, Stop, Verdict, failure
+from coding_jobs_worker.verdict import CANCELLED, MAX_RESULT_CHARACTERS, Stop, Verdict, failure
 from coding_jobs_worker.verification import Verifier
 from coding_jobs_worker.waiting import first_of
 
-_MAX_RESULT_CHARACTERS = 1_000_000
 _MOST_LEFT_OUT = 50
 _RUNNER_DIED = Verdict("orphaned", "runner_died", "The job's runner was killed, or the machine restarted.")
 
@@ -188,7 +187,7 @@ class Runner:
             f"{verdict.status}: {error}" if error else verdict.status,
             reason=verdict.reason,
             error=error,
-            result=verdict.result and shorten(redact(verdict.result), _MAX_RESULT_CHARACTERS),
+            result=verdict.result and shorten(redact(verdict.result), MAX_RESULT_CHARACTERS),
             output=verdict.output,
             exit_code=verdict.exit_code,
             attempts=self._job.attempts,

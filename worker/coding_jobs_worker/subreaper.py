@@ -19,7 +19,7 @@ def become_subreaper() -> bool:
     return bool(_libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
 
 
-def has_children() -> bool:
+def _has_children() -> bool:
     """For a subreaper, no children means no descendants, and asking takes no scan of all processes."""
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
@@ -28,9 +28,20 @@ def has_children() -> bool:
     return True
 
 
+def may_have_live_children() -> bool:
+    """The dead of our own session do not count: they are for whoever started them to reap."""
+    try:
+        dead = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return not dead or os.getsid(dead.si_pid) != os.getsid(0)
+    except ChildProcessError:
+        return False
+    except ProcessLookupError:  # another thread has just reaped it
+        return True
+
+
 def descendants() -> set[psutil.Process]:
     """Reads only our own part of /proc where the kernel allows, so that many jobs do not each scan all processes."""
-    if not has_children():
+    if not _has_children():
         return set()
     if not _KERNEL_LISTS_CHILDREN:
         return set(psutil.Process().children(recursive=True))

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from coding_jobs.states import Status
 
+MAX_RESULT_CHARACTERS = 1_000_000
+
 
 @dataclass(frozen=True)
 class Verdict:

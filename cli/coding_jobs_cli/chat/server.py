@@ -82,8 +82,8 @@ def _with_job_options(tool: Callable[..., Any]) -> Callable[..., Any]:
 def _instructions() -> str:
     lines = [
         "Hands coding tasks to background agents. Each works in a git worktree of its own, from the last commit, and "
-        "leaves a branch that the user merges with `coding-jobs merge JOB_ID`. Use delegate_coding_task when you need the "
-        "answer now, and start_coding_task when you do not: you are told when that job ends, so do not poll."
+        "leaves a branch that the user merges with `coding-jobs merge JOB_ID`. Use delegate_coding_task when you need "
+        "the answer now, and start_coding_task when you do not: you are told when that job ends, so do not poll."
     ]
     with suppress(CodingJobsError):  # a broken config.toml is reported by the first call
         settings = load_settings(Home.locate().config_file)
@@ -148,7 +148,7 @@ def build_server() -> MCPServer:
     @tool(annotations=_ADDS_ONLY)
     @_with_job_options
     async def start_coding_task(context: Context, task: Task, **options: Any) -> str:
-        """Start a coding job in the background and return its id at once. You are told when it ends or has a question."""
+        """Start a coding job in the background and return its id. You are told when it ends or has a question."""
         return await call(context, lambda api, origin: _start(api, origin, task, options))
 
     @tool(annotations=_ADDS_ONLY)
@@ -159,7 +159,7 @@ def build_server() -> MCPServer:
         wait_seconds: Annotated[float | None, Field(gt=0, le=3600, description="Return by then.")] = None,
         **options: Any,
     ) -> str:
-        """Run a coding job and return its answer. If it takes long, this returns its id and it goes on in the background."""
+        """Run a coding job and return its answer. If it takes long, this returns its id while it goes on."""
         is_known_client = origin_of(context).startswith(("claude-code:", "codex:"))
         seconds = wait_seconds or (_WAIT_SECONDS if is_known_client else _WAIT_SECONDS_ELSEWHERE)
 

@@ -99,9 +99,8 @@ def connect(
         roles = [role for role in available_roles().usable.values() if role.origin != "repository"]
         block = instructions_block(sorted(roles, key=lambda role: role.name), _BY_HANDOFF)
         if with_handoff is None:
-            tell(
-                f"Codex can also hand tasks over without MCP, given this rule and this text in its AGENTS.md:\n\n{_RULE}\n{block}\n"
-            )
+            tell("Codex can also hand tasks over without MCP, given this rule and this text in its AGENTS.md:")
+            tell(f"\n{_RULE}\n{block}\n")
             with_handoff = sys.stdin.isatty() and typer.confirm("Add them?", err=True)
         if with_handoff:
             written = _install_handoff(Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex"), block)

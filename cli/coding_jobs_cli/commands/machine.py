@@ -3,14 +3,14 @@
 import os
 import sys
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Annotated
 
 import typer
 
 from coding_jobs.api import Json
 from coding_jobs.disk import disk_use
-from coding_jobs.errors import Unreachable
+from coding_jobs.errors import CodingJobsError, Unreachable
 from coding_jobs.home import Home
 from coding_jobs.processes import ProcessId
 from coding_jobs.states import UNFINISHED
@@ -25,7 +25,7 @@ _COUNTING_SECONDS = 3
 
 def _report(stack: LocalStack) -> Json:
     reported: Json = {"jobs": None, "workers": [], "today": None, "holds": [], "config_problem": None}
-    with suppress(Unreachable):
+    with suppress(CodingJobsError):
         reported = connect_if_running().status()
     known = stack.record()["processes"]
     services = []
@@ -83,7 +83,7 @@ def status(as_json: AsJson = False) -> None:
     report = {**_report(stack), "disk": _disk(stack.home)}
     _show(report, as_json)
     if report["jobs"] is None:
-        tell("The stack is not running; `coding-jobs up`, or any job command, starts it.")
+        tell("The dispatcher does not answer; `coding-jobs up`, or any job command, starts the services.")
         raise typer.Exit(Unreachable.exit_code)
 
 
@@ -104,7 +104,8 @@ def down(
     stack = local_stack()
     unfinished: list[Json] = []
     if cancel or stack.record()["processes"]:
-        with suppress(Unreachable):  # a stack that does not answer must still be stoppable
+        # A stack that does not answer must still be stoppable, but never with the pretence of a cancel.
+        with nullcontext() if cancel else suppress(CodingJobsError):
             api = connect()
             unfinished = list(api.jobs(UNFINISHED, limit=sys.maxsize))
             if cancel:

@@ -52,6 +52,7 @@ class ClaudeCode:
     login = "claude auth login"
     tested_version = "2.1.358"
     reports_cost = True
+    takes_mcp = True
     limits_tools = True
     sandbox_programs: tuple[str, ...] = ("socat",)
 

@@ -22,6 +22,7 @@ class Cli(Protocol):
     login: str
     tested_version: str
     reports_cost: bool
+    takes_mcp: bool
     limits_tools: bool  # it can be given a role's exact list of tools
     sandbox_programs: tuple[str, ...]  # what its own sandbox needs on Linux, beside bubblewrap
 

@@ -36,6 +36,7 @@ class Codex:
     login = "codex login"
     tested_version = "0.177.4"
     reports_cost = False
+    takes_mcp = True
     limits_tools = False
     sandbox_programs: tuple[str, ...] = ()
 

@@ -30,6 +30,7 @@ class Gemini:
     login = "gemini"
     tested_version = "0.72.0"
     reports_cost = False
+    takes_mcp = False
     limits_tools = True
     sandbox_programs: tuple[str, ...] = ()
 

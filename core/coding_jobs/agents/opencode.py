@@ -87,6 +87,7 @@ class OpenCode:
     login = "opencode auth login"
     tested_version = "1.19.5"
     reports_cost = False  # it does for the models whose price it knows, which cannot be told in advance
+    takes_mcp = True
     limits_tools = True
     sandbox_programs: tuple[str, ...] = ()
 

@@ -129,8 +129,9 @@ class JobStore(Connection):
         """The id that starts with `prefix`, in which `kind` is optional."""
         noun, command = ("job", "list") if kind == "cj_" else ("worktree", "worktree list")
         prefix = prefix.strip().lower()
+        is_id = prefix and prefix.isascii()
         start = kind + prefix.removeprefix(kind)
-        matches = self.redis.zrangebylex("cj:ids", f"[{start}", f"[{start}~", start=0, num=3) if prefix else []
+        matches = self.redis.zrangebylex("cj:ids", f"[{start}", f"[{start}~", start=0, num=3) if is_id else []
         if not matches:
             raise NotFound(f"There is no {noun} {prefix[:60]!r}; `coding-jobs {command}` shows the ids.")
         if len(matches) > 1:

@@ -3,6 +3,7 @@
 import asyncio
 import difflib
 import json
+import os
 import uuid
 from collections.abc import AsyncIterator
 from dataclasses import replace
@@ -49,6 +50,8 @@ def _detail(tool: str, arguments: dict[str, Any]) -> str:
     if tool in ("Write", "Edit"):
         before, after = arguments.get("old_string", ""), arguments.get("new_string", arguments.get("content", ""))
         lines = list(difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm=""))[2:]
+        if tool == "Write" and os.path.isfile(path := arguments["file_path"]):  # its content may not be ours to show
+            lines.insert(0, f"(replaces the whole of an existing file of {os.path.getsize(path):,} bytes)")
         return "\n".join([*lines, *(["(every occurrence)"] if arguments.get("replace_all") else [])])
     return "" if tool == "Bash" else json.dumps(arguments, indent=2, ensure_ascii=False)
 
@@ -96,8 +99,7 @@ class ClaudeCodeDriver:
 
     async def turn(self, prompt: Prompt) -> Verdict:
         """A steer that comes during the final answer gets a result of its own, so results cannot be counted."""
-        self._unheard.append(prompt)
-        self.steer(Prompt(prompt.text))
+        self.steer(Prompt(prompt.text, delivered=lambda: self._unheard.append(prompt)))
         verdict = None
         async for message in self._messages:
             if message.get("type") == "result":
@@ -144,11 +146,15 @@ class ClaudeCodeDriver:
                 cause = message.get("error_status") or message.get("error")
                 self._progress.say("note", f"the model's API failed ({cause}); retry {message.get('attempt')}")
 
+    def _heard(self) -> None:
+        """A CLI that is killed right after it takes a prompt may not have saved it, so we wait for its reply."""
+        while self._unheard:
+            self._unheard.pop().delivered()
+
     def _on_stream_event(self, event: Message) -> None:
         self._progress.alive()
         self._usage.count_stream_event(event)
-        while self._unheard:  # only a reply shows that the transcript has the prompt, should the CLI be killed
-            self._unheard.pop().delivered()
+        self._heard()
         if event.get("type") == "message_delta":
             self._assignment.report_usage(self._usage.total)
 
@@ -218,10 +224,12 @@ class ClaudeCodeDriver:
             if denial["tool_use_id"] not in self._asked:
                 self._progress.denied(self._describe(denial["tool_name"], denial["tool_input"]))
         ending = result.get("terminal_reason")
+        self._heard()
         if not result.get("is_error") and ending == "completed":
             for sent in result.get("user_message_uuids") or list(self._unfinished)[:1]:
                 if prompt := self._unfinished.pop(sent, None):
                     prompt.delivered()
+            self._heard()
             if "structured_output" in result:
                 return Verdict("succeeded", result=json.dumps(result["structured_output"]))
             return Verdict("succeeded", result=result.get("result") or assignment.last_message)

@@ -7,7 +7,7 @@ from coding_jobs_worker.agent_process import AgentProcess, read_text
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.inbox import Prompt
 from coding_jobs_worker.sandbox import Command
-from coding_jobs_worker.verdict import Verdict, failure
+from coding_jobs_worker.verdict import MAX_RESULT_CHARACTERS, Verdict, failure
 
 _RESULT_CHARACTERS = 64_000
 
@@ -51,9 +51,11 @@ class CommandDriver:
         return False
 
     async def _relay(self, stream: asyncio.StreamReader, name: str) -> str:
-        tail = ""
+        tail, is_cut = "", False
+        most = MAX_RESULT_CHARACTERS if self._assignment.plan.output_schema else _RESULT_CHARACTERS
         async for text in read_text(stream, self._progress.redact):
             self._progress.output(text.removesuffix("\n"), {"stream": name})
             self._assignment.sandbox.spot_blocks(text)
-            tail = (tail + text)[-_RESULT_CHARACTERS:]
-        return tail
+            is_cut |= len(tail) + len(text) > most
+            tail = (tail + text)[-most:]
+        return f"[… the start is in the log …]\n{tail}" if is_cut else tail

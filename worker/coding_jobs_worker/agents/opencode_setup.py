@@ -10,6 +10,7 @@ from typing import Any
 from coding_jobs.agents.opencode import OpenCode, model_list, query
 from coding_jobs.confinement.secrets import config_home
 from coding_jobs.models import Usage
+from coding_jobs.plan import JOB_SERVER
 from coding_jobs_worker.agent_process import Message
 from coding_jobs_worker.agents.acp_setup import AUTH_REQUIRED, BY_A_RULE, AcpSetup
 from coding_jobs_worker.agents.driver import AgentError, Assignment
@@ -84,6 +85,14 @@ class OpenCodeSetup(AcpSetup):
         named = [name.replace("~", str(self._files.user_home), 1) for name in self._user_config.get("instructions", [])]
         text = instructions(assignment, [own, *(Path(name) for name in named if name.startswith("/"))])
         servers = {name: self._user_config["mcp"][name] for name in assignment.trusts(list(self._user_config["mcp"]))}
+        if assignment.tools_url:
+            milliseconds = int(self._job.timeout * 1000)
+            servers[JOB_SERVER] = {
+                "type": "remote",
+                "url": assignment.tools_url,
+                "oauth": False,
+                "timeout": milliseconds,
+            }
         return self._user_config | {
             "instructions": [str(assignment.sandbox.give("instructions.md", text))],
             "shell": str(self.shell.path),

@@ -4,6 +4,7 @@ import ctypes
 import fcntl
 import os
 import socket
+import threading
 import warnings
 
 _NS_GET_USERNS = 0xB701
@@ -25,6 +26,7 @@ def listen_inside(pid: int, ports: list[int]) -> list[socket.socket]:
                 finally:
                     os._exit(0)
         descriptors = socket.recv_fds(ours, 1, len(ports))[1]
+    threading.Thread(target=os.waitpid, args=(child, 0), daemon=True).start()  # its exit takes a millisecond or two
     return [socket.socket(fileno=descriptor) for descriptor in descriptors]
 
 

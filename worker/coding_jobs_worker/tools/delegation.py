@@ -70,7 +70,7 @@ class Delegation:
             list[ChildTask] | None, Field(max_length=_MOST_TASKS, description="Or several at once.")
         ] = None,
     ) -> str:
-        """Hand work to child jobs and wait for their answers. Each starts from your files as they are now, in a copy."""
+        """Hand work to child jobs and wait for their answers. Each starts from a copy of your files."""
         children = [*([ChildTask(task=task)] if task else []), *(tasks or [])]
         if not children:
             raise BadInput("There is no task; give task or tasks.")
