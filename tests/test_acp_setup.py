@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from coding_jobs.agents import prepare_launch
+from coding_jobs.agents import prepare_launch, variables_for_later
 from coding_jobs.errors import CodingJobsError
 from coding_jobs.settings import Settings
 from coding_jobs.testing import Ask, Call, Hold, Run, Say, Write
@@ -59,6 +59,15 @@ def test_opencodes_provider_follows_the_model(machine, agent):
     assert ("for-openai" in str(launch), "for-anthropic" in str(launch)) == (True, False)
     with pytest.raises(CodingJobsError, match="PROVIDER/MODEL"):
         launch_of(machine, agent, keys, model="sonnet")
+
+
+@only("opencode")
+def test_a_variable_that_opencodes_settings_refer_to_is_kept_for_later_jobs(machine, agent):
+    add_settings(
+        machine.user_home / OPENCODE_CONFIG, {"provider": {"anthropic": {"options": {"apiKey": "{env:MINE}"}}}}
+    )
+    kept = variables_for_later(Settings(), machine.env | {"MINE": "my-key"})
+    assert prepare_launch(agent, Settings(), kept, {}).environment["ANTHROPIC_API_KEY"] == "my-key"
 
 
 @only("opencode")

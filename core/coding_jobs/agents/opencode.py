@@ -61,6 +61,7 @@ class _UserConfig:
         self._launch, self._environment = launch, environment
         self._folder = config_home(launch.environment) / "opencode"
         paths = [self._folder / name for name in ("config.json", "opencode.json", "opencode.jsonc")]
+        self.variables: list[str] = []  # those that were referred to
         self.settings: dict[str, Any] = {}
         for path in [*paths, *map(Path, filter(None, [environment.get("OPENCODE_CONFIG")]))]:
             self.settings = _merged(self.settings, read_commented_json(path))
@@ -70,6 +71,7 @@ class _UserConfig:
 
     def _look_up(self, reference: re.Match[str]) -> str:
         kind, name = reference.groups()
+        self.variables += [name] if kind == "env" else []
         path = Path(self._launch.environment["HOME"], name[2:]) if name.startswith("~/") else self._folder / name
         value = self._environment.get(name, "") if kind == "env" else (read_user_file(path) or "").strip()
         return json.dumps(value)[1:-1]
@@ -120,6 +122,7 @@ class OpenCode:
             "enabled_providers": [name],
             "mcp": user.filled(servers),
         }
+        launch.hidden_variables += [variable for variable in user.variables if variable not in launch.environment]
 
     def _only_choice(self, set_up: list[str], surroundings: Surroundings) -> str:
         """The provider of a user who has never chosen a model."""
@@ -156,7 +159,7 @@ class OpenCode:
             raise Refused(f"OpenCode is not logged in to {provider}; run `{self.login}`, or export {variables[0]}.")
         if key:
             known["options"]["apiKey"] = launch.environment[variables[0]] = key
-            launch.hidden_variables = variables
+            launch.hidden_variables = list(variables)
             launch.secrets.append(key)
 
     def interactive(self, session_id: str, worktree: Path) -> None:
