@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from coding_jobs.home import Home
-from coding_jobs.models import Attempt, Job, Root, now
+from coding_jobs.models import Attempt, Hold, Job, Notice, Request, Root, now
 from coding_jobs.store import Store, Submission
 from coding_jobs_cli.redis_server import configure_redis
 
@@ -74,16 +75,51 @@ def test_placement_fills_only_free_slots_skips_other_routes_and_takes_back_the_u
 
 def test_an_ending_leaves_one_notice_if_the_job_has_an_origin_or_channels_and_no_parent(store):
     quiet = [submit(store), submit(store, origin="chat", parent_id="cj_0")]
-    heard = [submit(store, origin="chat", result="x" + "é" * 5000), submit(store, notify=["team"])]
+    heard = [submit(store, origin="chat", result="é" * 5000), submit(store, notify=["team"])]
     for job_id in 2 * (quiet + heard):
         store.cancel(job_id)
     notices = [notice for _, notice in store.notice_page(None, True, 0, 10)]
     assert [(notice.job_id, notice.status) for notice in notices] == [(job_id, "cancelled") for job_id in heard]
-    assert notices[0].summary == "x" + "é" * 298 + "…"
+    assert notices[0].summary == f"{heard[0][3:]} — {'é' * 284}…"
     assert [notice for _, notice in store.notice_page("chat", True, 0, 10)] == notices[:1]
     assert store.next_delivery("team").notice == notices[1]
     store.mark_read([notices[0].id])
     assert store.notice_page("chat", True, 0, 10) == []
+
+
+def post(store, notice_id, **fields):
+    store.post_notice(Notice(id=notice_id, kind="schedule", summary="s", next_command="c", created_at=now(), **fields))
+
+
+def test_the_oldest_notice_makes_room_and_leaves_nothing_behind(store):
+    post(store, "old", origin="gone", channels=["dead"])
+    store.settle(store.next_delivery("dead"), "failed", "No answer.", 60)
+    fill = "for n = 2, 20000 do redis.call('XADD', 'cj:notices:all:', redis.call('INCR', KEYS[1]), 'id', n) end"
+    store.redis.eval(fill, 1, "cj:notices:count")
+    post(store, "new")
+    assert [notice.id for _, notice in store.notice_page(None, True, 0, 10)] == ["new"]
+    assert [key for key in store.redis.scan_iter() if re.search("old|gone|outbox(?!_wake)", key)] == []
+
+
+def test_a_request_and_an_expired_login_are_each_reported_once(store):
+    first, second = submit(store, origin="chat", parent_id="cj_0"), submit(store, origin="chat")
+    store.place()
+    for job_id in (first, second):
+        store.claim(job_id, ATTEMPT, "token")
+    request = Request(id="rq_1", job_id=first, kind="question", title="Which?", created_at=now())
+    hold = Hold(credential="credential", agent="a", reason="login_failed", until=None, probing=False, pause=0)
+    expired = {"status": "queued", "suspension": {"hold": hold}}
+    for seq in (3, 4):
+        store.record(first, "token", [(seq, EVENT)], {"status": "waiting", "request": request})
+    for job_id in (second, first):
+        store.record(job_id, "token", [(5, EVENT)], expired)
+    probe = store.place()[0].job_id
+    store.claim(probe, ATTEMPT, "again")
+    assert store.record(probe, "again", [(9, EVENT)], expired)
+    assert [(n.kind, n.job_id, n.status, n.next_command) for _, n in store.notice_page("chat", True, 0, 10)] == [
+        ("request", first, "waiting", 'coding-jobs answer rq_1 "TEXT"'),
+        ("login", second, "queued", "coding-jobs lift"),
+    ]
 
 
 def test_pages_cover_each_job_once(store):

@@ -40,6 +40,7 @@ _COMMANDS = {
             "chat:handoff",
             "Run the task in .coding-jobs/handoff/ and print the answer. For sandboxed agents.",
         ),
+        "notices": ("notices:notices", "List what jobs have reported, and what did not reach its channel."),
         "roles": ("roles:roles", "List the roles that --role can name."),
     },
     "Results": {

@@ -15,7 +15,9 @@ from coding_jobs.text import read_user_file
 from coding_jobs.validation import AnyCase, Duration, Strict, Word, explain
 
 MAX_SLOTS = 256
+CHANNEL_RETRIES = 100  # with the pauses between them, about a day
 _DAY = 86400
+_REFERENCE = re.compile(r"\$\{(\w+):([^}]*)\}")
 # What confines a job is the operator's to choose, so it comes from config.toml alone.
 _FROM_VARIABLES = (
     "agent",
@@ -80,6 +82,22 @@ class AgentSettings(Strict):
         return self
 
 
+class ChannelSettings(Strict):
+    url: str | None = None
+    webhook: str | None = None
+    secret: str | None = None
+    retries: int = Field(CHANNEL_RETRIES, ge=0, le=1000)
+
+    def texts(self) -> dict[str, str]:
+        return {name: value for name, value in self if value and isinstance(value, str)}
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if set(self.texts()) not in ({"url"}, {"webhook", "secret"}):
+            raise ValueError("a channel takes either url, or webhook and secret")
+        return self
+
+
 class RepoSettings(Strict):
     """The few things that a repository may choose. None of them widens what an agent can do."""
 
@@ -114,6 +132,8 @@ class Settings(RepoSettings):
     allowed_hosts: Hosts = []
     writable: Paths = []
     readable: Paths = []
+    default_notify: list[Word] = []
+    notify: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], ChannelSettings] = {}
     agents: dict[str, AgentSettings] = {}
 
     @field_validator("agents")
@@ -144,7 +164,8 @@ def _parse(model: type[_Model], text: str, source: object) -> _Model:
         raise BadInput(f"{source} is not valid TOML: {error}; fix that line.") from None
     except ValidationError as error:
         first = error.errors()[0]
-        known = model.model_fields if len(first["loc"]) == 1 else AgentSettings.model_fields | Limits.model_fields
+        nested = AgentSettings.model_fields | Limits.model_fields | ChannelSettings.model_fields
+        known = model.model_fields if len(first["loc"]) == 1 else nested
         raise BadInput(f"{explain(first, known)}; fix it in {source}.") from None
 
 
@@ -160,6 +181,10 @@ def parse_repo_settings(text: str) -> RepoSettings:
     return _parse(RepoSettings, text, ".coding-jobs.toml")
 
 
+def variables_in(value: str) -> list[str]:
+    return [name for kind, name in _REFERENCE.findall(value) if kind == "env"]
+
+
 def expand(value: str, environment: Mapping[str, str], setting: str) -> str:
     """Replace each `${env:NAME}`."""
 
@@ -170,4 +195,4 @@ def expand(value: str, environment: Mapping[str, str], setting: str) -> str:
             raise BadInput(f"{setting} needs the variable {reference[2]}, which is not set; export it first.")
         return environment[reference[2]]
 
-    return re.sub(r"\$\{(\w+):([^}]*)\}", look_up, value)
+    return _REFERENCE.sub(look_up, value)

@@ -22,6 +22,7 @@ from coding_jobs.store import LOCAL_WORKER, Store, Submission
 from coding_jobs.text import one_line
 from coding_jobs.vault import Vault
 from coding_jobs_dispatcher import children, lineage, policy
+from coding_jobs_dispatcher.notices.channels import Destinations
 from coding_jobs_dispatcher.roots import checks_of, child_roots, make_root, sources_of
 
 _RESUMED_AS_THEY_ARE = (
@@ -49,6 +50,7 @@ class Inheritance(BaseModel):
 
     repo_settings: str
     variables: dict[str, str] = {}
+    channel_variables: dict[str, str] = {}  # for its notices; the agent never gets these
     fork_of: str | None = None
     role: Role | None = None
     output_schema: dict[str, Any] | None = None
@@ -90,6 +92,7 @@ class Planner:
         # A caller that sends no variables gets those that the stack was started with.
         self._environment: Mapping[str, str] = os.environ if submitter.environment is None else submitter.environment
         self._host_environment = host_environment(self._environment)
+        self._destinations = Destinations(settings, self._environment)
         self._seal = cache(vault.seal)
         self._settings = cache(self._read_settings)
         self._roles = cache(self._read_roles)
@@ -137,6 +140,7 @@ class Planner:
         children.narrow(spec, parent, None)
         roots = child_roots(parent, task, job_id, worktree_id)
         inheritance = Inheritance(repo_settings=theirs.repo_settings, variables=theirs.variables, ask=parent.ask)
+        inheritance.channel_variables = theirs.channel_variables
         job = self._new_job(spec, job_id, worktree_id, roots, inheritance, parent)
         inheritance.role = children.narrow_role(inheritance.role, theirs.role)
         job.parent_id, job.depth, job.origin, job.notify = parent.id, parent.depth + 1, parent.origin, parent.notify
@@ -229,10 +233,11 @@ class Planner:
 
     def _apply_options(self, draft: _Draft) -> None:
         job, options, inheritance = draft.job, draft.options, draft.inheritance
-        for name in ("model", "effort", "priority", "max_cost", "max_tokens", "fix_rounds", "key", "notify"):
+        for name in ("model", "effort", "priority", "max_cost", "max_tokens", "fix_rounds", "key"):
             if (value := getattr(options, name)) is not None:
                 setattr(job, name, value)
         job.origin = job.origin or self._submitter.origin
+        inheritance.channel_variables = self._destinations.settle(job, options.notify, inheritance.channel_variables)
         job.name = one_line(options.name or options.prompt or job.name, 80)
         if options.verify is not None:
             job.checks = [Check(command=options.verify)] if options.verify.strip() else []

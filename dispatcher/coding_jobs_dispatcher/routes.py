@@ -17,6 +17,7 @@ from coding_jobs_dispatcher import live_control
 from coding_jobs_dispatcher.admission import Admission
 from coding_jobs_dispatcher.configuration import Configuration
 from coding_jobs_dispatcher.events import stream_events
+from coding_jobs_dispatcher.notices.problems import delivery_problems
 from coding_jobs_dispatcher.views import Cursor, JobDetail, JobPage, PageSize, Queued, StackStatus, detail
 from coding_jobs_dispatcher.waiting import describe_hold, explain_waiting
 
@@ -142,6 +143,7 @@ def job_routes(home: Home, store: Store, configuration: Configuration) -> APIRou
             workers=store.workers(),
             today=store.usage_today(),
             holds=[*map(describe_hold, store.holds().values()), *filter(None, [configuration.pause()])],
+            notice_problems=delivery_problems(store),
             config_problem=configuration.problem(),
         )
 

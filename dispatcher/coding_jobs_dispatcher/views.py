@@ -48,6 +48,7 @@ class StackStatus(BaseModel):
     workers: list[Worker]
     today: Usage
     holds: list[str]
+    notice_problems: list[str]
     config_problem: str | None
 
 

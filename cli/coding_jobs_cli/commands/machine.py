@@ -71,6 +71,8 @@ def _show(report: Json, as_json: bool) -> None:
         say(f"today   {today}" + (" from the agents that report a cost" if report["today"]["cost_usd"] else ""))
     for hold in report["holds"]:
         say(f"held    {hold}")
+    for problem in report.get("notice_problems", []):
+        say(f"notices {problem}")
     if "disk" in report:
         say("disk    " + ", ".join(f"{name} {size(count)}" for name, count in report["disk"].items()))
     say(f"config  {report['config']}")

@@ -74,3 +74,6 @@ class NoticeStore(Connection):
 
     def wait_for_outbox(self, seconds: float) -> None:
         self.redis.blpop(["cj:outbox_wake"], seconds)
+
+    def wake_courier(self) -> None:
+        self.redis.lpush("cj:outbox_wake", 1)

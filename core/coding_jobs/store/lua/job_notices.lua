@@ -11,12 +11,12 @@ local function notice_id(job_or_request_id) return 'nt_' .. string.sub(job_or_re
 
 -- A child's ending is its parent's business.
 local function notify_ending(id, status)
-  local job = job_fields(id, 'parent_id', 'error', 'result', 'changes', 'finished_at')
+  local job = job_fields(id, 'parent_id', 'name', 'error', 'result', 'changes', 'finished_at')
   if job.parent_id then return end
-  local command = 'show'
+  local command, outcome = 'show', job.error or job.result
   if status ~= 'succeeded' then command = 'resume' elseif job.changes.files > 0 then command = 'diff' end
   post_job_notice(id, {
-    id = notice_id(id), kind = 'ending', status = status, summary = job.error or job.result or '',
+    id = notice_id(id), kind = 'ending', status = status, summary = job.name .. (outcome and ' — ' .. outcome or ''),
     next_command = 'coding-jobs ' .. command .. ' ' .. id, created_at = job.finished_at or '',
   })
 end

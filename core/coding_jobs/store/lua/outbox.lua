@@ -56,7 +56,7 @@ end
 -- Cut between characters, or the notice would not be UTF-8.
 local function start_of(text)
   if #text <= SUMMARY_BYTES then return text end
-  return (string.gsub(string.sub(text, 1, SUMMARY_BYTES), '[\192-\255][\128-\191]*$', ''))
+  return string.gsub(string.sub(text, 1, SUMMARY_BYTES), '[\192-\255][\128-\191]*$', '') .. '…'
 end
 
 -- The job's fields are copied as they are stored, since cjson would turn [] into {}.

@@ -1,0 +1,97 @@
+"""Empties the outbox. Each channel and chat has its own queue and thread, so one that hangs delays no other."""
+
+import logging
+import os
+import threading
+import time
+from contextlib import suppress
+
+from coding_jobs.errors import CodingJobsError
+from coding_jobs.home import Home
+from coding_jobs.settings import CHANNEL_RETRIES
+from coding_jobs.store import OUTAGES, Store
+from coding_jobs.store.connection import LONGEST_BLOCK
+from coding_jobs.store.notices import Delivery, Outcome
+from coding_jobs.vault import Vault
+from coding_jobs_dispatcher.configuration import Configuration
+from coding_jobs_dispatcher.notices.channels import channel_of, open_sender
+from coding_jobs_dispatcher.notices.sender import NotDelivered
+from coding_jobs_dispatcher.planner import Inheritance
+
+_MOST_AT_ONCE = 256
+_LONGEST_PAUSE, _LONGEST_ASKED_PAUSE = 900, 3600
+_SHORTEST_BLOCK = 0.01  # to Redis, 0 is for ever
+_OUTAGE_PAUSE = 0.2
+_log = logging.getLogger(__name__)
+
+
+class Courier:
+    def __init__(self, home: Home, store: Store, configuration: Configuration) -> None:
+        self._store = store
+        self._vault = Vault(home)
+        self._configuration = configuration
+        self._busy: set[str] = set()
+
+    def run_forever(self) -> None:
+        while True:
+            try:
+                self._store.wait_for_outbox(max(self._start_those_due(), _SHORTEST_BLOCK))
+            except OUTAGES:
+                time.sleep(_OUTAGE_PAUSE)
+
+    def _start_those_due(self) -> float:
+        """Returns the seconds until the next is due."""
+        busy = self._busy.copy()  # first, or a thread that ends meanwhile would have its pause overlooked
+        idle = {name: seconds for name, seconds in self._store.destinations_due().items() if name not in busy}
+        for destination in [name for name, seconds in idle.items() if seconds <= 0][: _MOST_AT_ONCE - len(busy)]:
+            self._busy.add(destination)
+            threading.Thread(target=self._serve, args=[destination], daemon=True).start()
+        return min([LONGEST_BLOCK, *(seconds for seconds in idle.values() if seconds > 0)])
+
+    def _serve(self, destination: str) -> None:
+        with suppress(*OUTAGES):  # what is not settled stays in the outbox
+            try:
+                while (delivery := self._store.next_delivery(destination)) and self._deliver(delivery):
+                    pass
+            finally:
+                self._busy.remove(destination)
+            self._store.wake_courier()
+
+    def _deliver(self, delivery: Delivery) -> bool:
+        """False if the destination is to be left alone for a while."""
+        retries = CHANNEL_RETRIES
+        pause: float = min(2**delivery.failures, _LONGEST_PAUSE)
+        try:
+            channel = channel_of(delivery.destination, self._configuration.current())
+            retries = channel.retries
+            open_sender(delivery.destination, channel, self._environment(delivery.notice.job_id)).send(delivery.notice)
+        except NotDelivered as failure:
+            problem, retries = str(failure), 0 if failure.is_final else retries
+            pause = max(pause, min(failure.retry_after, _LONGEST_ASKED_PAUSE))
+        except CodingJobsError as error:
+            problem = str(error)
+        except Exception as error:  # only its type, since its message may hold the channel's URL
+            problem = f"Sending failed with {type(error).__name__}; check the channel's settings in config.toml."
+        else:
+            self._settle(delivery, "delivered")
+            return True
+        _log.warning("%s did not reach %s: %s", delivery.notice.id, delivery.destination, problem)
+        if delivery.failures < retries:
+            self._settle(delivery, "failed", f"{problem} It will be tried again.", pause)
+            return False
+        self._settle(delivery, "given_up", f"{problem} It was given up.")
+        return True
+
+    def _settle(self, delivery: Delivery, outcome: Outcome, problem: str = "", pause: float = 0) -> None:
+        """Waits for Redis, or with a full disk the same notice would be sent over and over."""
+        while True:
+            with suppress(*OUTAGES):
+                return self._store.settle(delivery, outcome, problem, pause)
+            time.sleep(_OUTAGE_PAUSE)
+
+    def _environment(self, job_id: str | None) -> dict[str, str]:
+        """The variables that the job's submitter had for its channels, over our own."""
+        if not job_id or not self._store.get_all([job_id]):
+            return dict(os.environ)
+        inheritance = Inheritance.model_validate_json(self._vault.open(self._store.inheritance(job_id)))
+        return {**os.environ, **inheritance.channel_variables}
