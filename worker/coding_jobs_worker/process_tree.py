@@ -39,7 +39,7 @@ class ProcessTree:
     def stop(self, spare: int | None = None) -> None:
         """TERM, a moment to act on it, then KILL. `spare` is a wrapper whose death would cut that moment short."""
         processes = self.look(by_marker=not self.adopts_orphans)
-        if not processes:
+        if not processes and not self._may_have_missed_one():
             return
         # Parents first: a shell that sees its child die moves on to its next command, or exits without its trap.
         for process in sorted(processes, key=lambda process: (process.create_time(), process.pid)):
@@ -54,15 +54,22 @@ class ProcessTree:
 
     def kill(self, by_marker: bool = False) -> None:
         deadline = time.monotonic() + _KILL_PATIENCE
+        is_own_tree = self.adopts_orphans and not by_marker  # a process with the marker may be in a stranger's group
         while time.monotonic() < deadline:
             processes = self.look(by_marker or not self.adopts_orphans)
-            # A process that forks and exits in a loop can slip through a scan, but not past the kernel's count.
-            if not processes and not (self.adopts_orphans and may_have_live_children()):
+            if not processes and not self._may_have_missed_one():
                 return
             for process in processes:
-                with suppress(psutil.Error):
-                    process.send_signal(signal.SIGKILL)
+                with suppress(psutil.Error, ProcessLookupError, PermissionError):
+                    # Its group too, which also gets a child that it is forking at this moment.
+                    if process.is_running() and os.getsid(process.pid) != os.getsid(0) and is_own_tree:
+                        os.killpg(os.getpgid(process.pid), signal.SIGKILL)
+                    process.kill()
             time.sleep(0.002)
+
+    def _may_have_missed_one(self) -> bool:
+        """A process that forks and exits in a loop can slip through a scan, but not past the kernel's count."""
+        return self.adopts_orphans and may_have_live_children()
 
     def _marked(self) -> set[psutil.Process]:
         marked = set()
