@@ -15,20 +15,13 @@ from coding_jobs.text import read_user_file
 from coding_jobs_cli import job_options as o
 from coding_jobs_cli.arguments import AsJson, JobId
 from coding_jobs_cli.output import hint, say, say_json, tell
-from coding_jobs_cli.prompts import read_prompt, read_standard_input
+from coding_jobs_cli.prompts import read_standard_input
 from coding_jobs_cli.stack import connect
 
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM)
-Prompt = Annotated[str | None, typer.Argument(metavar="PROMPT", help="The task; - reads it from standard input.")]
-File = Annotated[Path | None, typer.Option("--file", metavar="PATH", help="Read the prompt from this file.")]
 
 
-def _options(context: typer.Context) -> Json:
-    file = context.params["file"]
-    return {**o.for_the_api(context.params), "prompt": read_prompt(context.params["prompt"], file and Path(file))}
-
-
-def _warn(warnings: list[str], notes: list[str]) -> None:
+def warn(warnings: list[str], notes: list[str]) -> None:
     for kind, lines in (("warning", warnings), ("note", notes)):
         for line in dict.fromkeys(lines):
             tell(f"{kind}: {line}")
@@ -50,51 +43,18 @@ def _announce(api: Api, job: Json, as_json: bool) -> None:
         )
 
 
+@o.takes_job_options()
 def start_or_run(
-    context: typer.Context,
-    prompt: Prompt = None,
-    file: File = None,
-    agent: o.Agent = None,
-    role: o.Role = None,
-    model: o.Model = None,
-    effort: o.Effort = None,
-    verify: o.Verify = None,
-    fix_rounds: o.FixRounds = None,
-    best_of: o.BestOf = None,
-    output_schema: o.OutputSchema = None,
-    priority: o.Priority = None,
-    env: o.Env = None,
-    notify: o.Notify = None,
-    name: o.Name = None,
-    key: o.Key = None,
-    repo: o.Repo = None,
-    base: o.Base = None,
-    dirty: o.Dirty = False,
-    branch: o.Branch = None,
-    target: o.Target = None,
-    workspace: o.Workspace = None,
-    worktree: o.Worktree = None,
-    root: o.Root = None,
-    after: o.After = None,
-    session_id: o.SessionId = None,
-    permission_level: o.Level = None,
-    sandbox: o.Sandbox = None,
-    ask: o.Ask = False,
-    timeout: o.Timeout = None,
-    max_cost: o.MaxCost = None,
-    max_tokens: o.MaxTokens = None,
-    as_json: AsJson = False,
+    context: typer.Context, prompt: o.Prompt = None, file: o.File = None, as_json: AsJson = False, **given: object
 ) -> None:
-    options = _options(context)
-    if options["prompt"] is None:
-        raise BadInput(f'There is no prompt; give one, as in: {context.command_path} "Fix the failing test"')
+    options = o.for_a_new_job(given, prompt, file, context.command_path)
     sources = Sources(options)
     api = connect()
     if context.info_name == "run":
         raise typer.Exit(_attend(api, options, sources, as_json))
     job = api.start(options, sources)
     _announce(api, job, as_json)
-    _warn(job["warnings"], _notes(job, sources))
+    warn(job["warnings"], _notes(job, sources))
 
 
 def _attend(api: Api, options: Json, sources: Sources, as_json: bool) -> int:
@@ -110,7 +70,7 @@ def _attend(api: Api, options: Json, sources: Sources, as_json: bool) -> int:
     job_ids, interrupted = job["candidates"] or [job["id"]], False
     try:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _INTERRUPTS)
-        _warn(job["warnings"], _notes(job, sources))
+        warn(job["warnings"], _notes(job, sources))
         if not job["candidates"]:
             events = api.events(job["id"], follow=True, attend=True)
             show_events(events, sys.stderr, f"{job['id']} · Ctrl-C cancels", partial(ask_on_terminal, api, job["id"]))
@@ -134,67 +94,31 @@ def _attend(api: Api, options: Json, sources: Sources, as_json: bool) -> int:
     return 130 if interrupted else int(all(job["status"] != "succeeded" for job in jobs))
 
 
+@o.takes_job_options(without=("agent", "role", "best_of", *o.PLACE_OPTIONS))
 def resume(
-    context: typer.Context,
-    job_id: JobId,
-    prompt: Prompt = None,
-    file: File = None,
-    model: o.Model = None,
-    effort: o.Effort = None,
-    verify: o.Verify = None,
-    fix_rounds: o.FixRounds = None,
-    output_schema: o.OutputSchema = None,
-    priority: o.Priority = None,
-    env: o.Env = None,
-    notify: o.Notify = None,
-    name: o.Name = None,
-    key: o.Key = None,
-    permission_level: o.Level = None,
-    sandbox: o.Sandbox = None,
-    ask: o.Ask = False,
-    timeout: o.Timeout = None,
-    max_cost: o.MaxCost = None,
-    max_tokens: o.MaxTokens = None,
-    as_json: AsJson = False,
+    job_id: JobId, prompt: o.Prompt = None, file: o.File = None, as_json: AsJson = False, **given: object
 ) -> None:
-    options, api = _options(context), connect()
+    options, api = o.with_prompt(given, prompt, file), connect()
     job = api.resume(job_id, options)
     _announce(api, job, as_json)
-    _warn(job["warnings"], [])
+    warn(job["warnings"], [])
 
 
+@o.takes_job_options(
+    without=("best_of", "output_schema", "name", "key", "branch", "workspace", "worktree", "root", "session_id")
+)
 def batch(
-    context: typer.Context,
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="YAML, JSON Lines or one prompt a line; - is standard input.")
     ],
-    agent: o.Agent = None,
-    role: o.Role = None,
-    model: o.Model = None,
-    effort: o.Effort = None,
-    verify: o.Verify = None,
-    fix_rounds: o.FixRounds = None,
-    priority: o.Priority = None,
-    env: o.Env = None,
-    notify: o.Notify = None,
-    repo: o.Repo = None,
-    base: o.Base = None,
-    dirty: o.Dirty = False,
-    target: o.Target = None,
-    after: o.After = None,
-    permission_level: o.Level = None,
-    sandbox: o.Sandbox = None,
-    ask: o.Ask = False,
-    timeout: o.Timeout = None,
-    max_cost: o.MaxCost = None,
-    max_tokens: o.MaxTokens = None,
     as_json: AsJson = False,
+    **given: object,
 ) -> None:
     from coding_jobs_cli.batch_file import parse_batch
 
     if (text := read_standard_input() if file == Path("-") else read_user_file(file)) is None:
         raise BadInput(f"There is no file {file}; check the path.")
-    defaults, known, jobs = o.for_the_api(context.params), {}, []
+    defaults, known, jobs = o.for_the_api(given), {}, []
     for number, entry in enumerate(parse_batch(text, file), 1):
         try:
             options = o.for_the_api({**defaults, **entry})
@@ -208,7 +132,7 @@ def batch(
         say_json(queued)
     else:
         say("\n".join(job["id"] for job in queued))
-    _warn(
+    warn(
         [warning for job in queued for warning in job["warnings"]],
         [note for each in known.values() for note in each.notes()],
     )
