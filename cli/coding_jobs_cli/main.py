@@ -24,6 +24,7 @@ _COMMANDS = {
         "cancel": ("follow:cancel", "Stop a job and all its processes. Its work so far is committed."),
         "resume": ("submit:resume", "Continue an ended job in its session and worktree. Prints the new job's id."),
         "batch": ("submit:batch", "Queue the jobs in a file, all or none. Options are defaults for its entries."),
+        "schedule": ("schedules:app", "Start jobs by the clock: by cron expression, at intervals, or once."),
     },
     "Live control": {
         "steer": ("control:steer", "Send a message to a running job's agent."),

@@ -47,6 +47,16 @@ def _role_files(jobs: Sequence[tuple[Mapping[str, object], Sources]]) -> dict[st
     return {path: text for repo in repos for path, text in repository_role_files(repo).items()}
 
 
+def _job_body(options: Mapping[str, object], sources: Sources, **submitter: object) -> Json:
+    return _body(_spec(options), sources=sources.described, repo_roles=_role_files([(options, sources)]), **submitter)
+
+
+def _schedule_path(name: str) -> str:
+    if not name[:1].isalnum() or "/" in name:
+        raise NotFound(f"{name[:64]!r} is not a schedule's name; `coding-jobs schedule list` shows the names.")
+    return f"/schedules/{quote(name, errors='replace')}"
+
+
 class Api:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
@@ -54,8 +64,7 @@ class Api:
     def start(self, options: Mapping[str, object], sources: Sources, **submitter: object) -> Json:
         """With best_of, the first candidate, which names the others."""
         given = {name: value for name, value in submitter.items() if value is not None}
-        body = _body(_spec(options), sources=sources.described, repo_roles=_role_files([(options, sources)]), **given)
-        return self._object("POST", "/jobs", body)
+        return self._object("POST", "/jobs", _job_body(options, sources, **given))
 
     def delegate(self, parent_id: str, task: Json) -> Json:
         return self._object("POST", f"{_job_path(parent_id)}/children", {**task, "request_id": os.urandom(12).hex()})
@@ -127,6 +136,19 @@ class Api:
     def notice_feed(self, origin: str) -> Iterator[Json]:
         """The origin's unread notices, then each new one, without end."""
         return (notice for _, notice in self._transport.stream("/notices/feed", {"origin": origin}, None))
+
+    def add_schedule(self, schedule: Json, options: Mapping[str, object], sources: Sources) -> Json:
+        return self._object("POST", "/schedules", {**schedule, "job": _job_body(options, sources)})
+
+    def schedules(self) -> list[Json]:
+        return list(self._transport.request("GET", "/schedules"))
+
+    def tell_schedule(self, name: str, action: str) -> Json:
+        """`action` is pause or resume, which return the schedule, or run, which returns the job."""
+        return self._object("POST", f"{_schedule_path(name)}/{action}", {"request_id": os.urandom(12).hex()})
+
+    def remove_schedule(self, name: str) -> Json:
+        return self._object("DELETE", _schedule_path(name))
 
     def status(self) -> Json:
         return self._object("GET", "/status")

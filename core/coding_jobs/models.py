@@ -280,6 +280,7 @@ class Notice(BaseModel):
     worktree_id: str | None = None
     session_id: str | None = None
     request_id: str | None = None
+    schedule_id: str | None = None
     next_command: str
     created_at: str
     undelivered: dict[str, str] = {}  # why, for each of its channels that a try has failed to reach

@@ -14,6 +14,7 @@ from coding_jobs_dispatcher.app import create_app
 from coding_jobs_dispatcher.configuration import Configuration
 from coding_jobs_dispatcher.notices.courier import Courier
 from coding_jobs_dispatcher.placer import Placer
+from coding_jobs_dispatcher.schedules.scheduler import Scheduler
 
 
 def main() -> None:
@@ -24,6 +25,7 @@ def main() -> None:
     configuration = Configuration(home, store)
     threading.Thread(target=Placer(home, store, configuration).run_forever, daemon=True).start()
     threading.Thread(target=Courier(home, store, configuration).run_forever, daemon=True).start()
+    threading.Thread(target=Scheduler(home, store, configuration).run_forever, daemon=True).start()
     app = create_app(home, store, configuration)
     gc.freeze()
     uvicorn.run(app, uds=str(home.api_socket), log_level="warning", access_log=False, timeout_graceful_shutdown=1)

@@ -40,6 +40,12 @@ class Admission:
         entry = BatchEntry.model_construct(**dict(spec), id=None)
         return self._admit([entry], spec.submitter)[0]
 
+    def rehearse(self, spec: JobSpec) -> Job:
+        """What `start` would refuse or return, with nothing stored."""
+        spec = spec.model_copy(update={"after": [self._store.resolve(name) for name in spec.after]})
+        with ExitStack() as leases:
+            return self._plan_entry(spec, self._planner(spec.submitter), leases)[0].job
+
     def batch(self, batch: Batch) -> list[Job]:
         for position, entry in enumerate(batch.jobs):
             request_id = batch.submitter.request_id and f"{batch.submitter.request_id}-{position}"

@@ -17,6 +17,7 @@ from coding_jobs_dispatcher.configuration import Configuration
 from coding_jobs_dispatcher.gate import Gate, error_response
 from coding_jobs_dispatcher.notices.routes import notice_routes
 from coding_jobs_dispatcher.routes import job_routes
+from coding_jobs_dispatcher.schedules.routes import schedule_routes
 from coding_jobs_dispatcher.worktree_routes import worktree_routes
 
 
@@ -52,6 +53,7 @@ def create_app(home: Home, store: Store, configuration: Configuration) -> FastAP
     app.include_router(job_routes(home, store, configuration), prefix="/api/v1")
     app.include_router(worktree_routes(home, store), prefix="/api/v1")
     app.include_router(notice_routes(home, store), prefix="/api/v1")
+    app.include_router(schedule_routes(home, store, configuration), prefix="/api/v1")
     app.add_middleware(Gate, token=home.secret("api-token"))
     for kind in (CodingJobsError, RequestValidationError, HTTPException, redis.RedisError):
         app.add_exception_handler(kind, _handle)

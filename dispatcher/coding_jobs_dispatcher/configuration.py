@@ -33,8 +33,11 @@ class Configuration:
             return str(error)
         return None
 
+    def last_readable(self) -> Settings:
+        self.problem()
+        return self._loaded[1] if self._loaded else Settings()
+
     def pause(self) -> str | None:
         """Why no job may start now. A broken file leaves the caps as they were."""
-        self.problem()
-        settings = self._loaded[1] if self._loaded else Settings()
+        settings = self.last_readable()
         return daily_cap_reached(settings, self._store) or disk_nearly_full(settings, self._worktrees)

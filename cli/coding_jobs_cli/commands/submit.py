@@ -31,7 +31,7 @@ def _notes(job: Json, sources: Sources) -> list[str]:
     return [] if job["resumed_from"] else sources.notes()
 
 
-def _announce(api: Api, job: Json, as_json: bool) -> None:
+def announce(api: Api, job: Json, as_json: bool) -> None:
     if as_json:
         say_json(api.look_up(job["candidates"]) if job["candidates"] else job)
     else:
@@ -53,7 +53,7 @@ def start_or_run(
     if context.info_name == "run":
         raise typer.Exit(_attend(api, options, sources, as_json))
     job = api.start(options, sources)
-    _announce(api, job, as_json)
+    announce(api, job, as_json)
     warn(job["warnings"], _notes(job, sources))
 
 
@@ -100,7 +100,7 @@ def resume(
 ) -> None:
     options, api = o.with_prompt(given, prompt, file), connect()
     job = api.resume(job_id, options)
-    _announce(api, job, as_json)
+    announce(api, job, as_json)
     warn(job["warnings"], [])
 
 

@@ -6,11 +6,12 @@ from coding_jobs.store.jobs import Claim, Submission
 from coding_jobs.store.notes import NoteStore
 from coding_jobs.store.notices import NoticeStore
 from coding_jobs.store.orders import OrderStore
+from coding_jobs.store.schedules import ScheduleStore
 from coding_jobs.store.workers import LOCAL_WORKER, Placement, WorkerStore
 from coding_jobs.store.worktrees import WorktreeStore
 
 __all__ = ["LOCAL_WORKER", "OUTAGES", "Claim", "Placement", "Store", "Submission"]
 
 
-class Store(WorktreeStore, OrderStore, HoldStore, NoteStore, NoticeStore, WorkerStore):
+class Store(WorktreeStore, OrderStore, HoldStore, NoteStore, NoticeStore, WorkerStore, ScheduleStore):
     """All of it over one pool of connections."""

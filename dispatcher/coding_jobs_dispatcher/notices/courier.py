@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from coding_jobs.errors import CodingJobsError
 from coding_jobs.home import Home
+from coding_jobs.models import Notice
 from coding_jobs.settings import CHANNEL_RETRIES
 from coding_jobs.store import OUTAGES, Store
 from coding_jobs.store.connection import LONGEST_BLOCK
@@ -17,6 +18,7 @@ from coding_jobs_dispatcher.configuration import Configuration
 from coding_jobs_dispatcher.notices.channels import channel_of, open_sender
 from coding_jobs_dispatcher.notices.sender import NotDelivered
 from coding_jobs_dispatcher.planner import Inheritance
+from coding_jobs_dispatcher.schedules.definition import ScheduledJob
 
 _MOST_AT_ONCE = 256
 _LONGEST_PAUSE, _LONGEST_ASKED_PAUSE = 900, 3600
@@ -64,7 +66,7 @@ class Courier:
         try:
             channel = channel_of(delivery.destination, self._configuration.current())
             retries = channel.retries
-            open_sender(delivery.destination, channel, self._environment(delivery.notice.job_id)).send(delivery.notice)
+            open_sender(delivery.destination, channel, self._environment(delivery.notice)).send(delivery.notice)
         except NotDelivered as failure:
             problem, retries = str(failure), 0 if failure.is_final else retries
             pause = max(pause, min(failure.retry_after, _LONGEST_ASKED_PAUSE))
@@ -89,8 +91,11 @@ class Courier:
                 return self._store.settle(delivery, outcome, problem, pause)
             time.sleep(_OUTAGE_PAUSE)
 
-    def _environment(self, job_id: str | None) -> dict[str, str]:
-        """The variables that the job's submitter had for its channels, over our own."""
+    def _environment(self, notice: Notice) -> dict[str, str]:
+        """The variables that the job's or schedule's submitter had for its channels, over our own."""
+        if sealed := notice.schedule_id and self._store.scheduled_job(notice.schedule_id):
+            return {**os.environ, **ScheduledJob.model_validate_json(self._vault.open(sealed)).environment}
+        job_id = notice.job_id
         if not job_id or not self._store.get_all([job_id]):
             return dict(os.environ)
         inheritance = Inheritance.model_validate_json(self._vault.open(self._store.inheritance(job_id)))

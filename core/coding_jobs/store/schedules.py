@@ -1,0 +1,59 @@
+"""Schedules, and the sorted set that says when each next needs the scheduler."""
+
+from collections.abc import Callable
+
+from coding_jobs.errors import NotFound
+from coding_jobs.schedules import Schedule
+from coding_jobs.store.connection import Connection
+from coding_jobs.validation import did_you_mean
+
+
+def _look_at(schedule: Schedule) -> float | str:
+    if schedule.open_run:
+        return 0
+    return schedule.next_run_at.timestamp() if schedule.next_run_at else ""
+
+
+class ScheduleStore(Connection):
+    def add_schedule(self, schedule: Schedule, sealed_job: str) -> bool:
+        """False if its name is taken."""
+        record = schedule.model_dump_json()
+        return bool(self._run("put_schedule", schedule.name, "", record, _look_at(schedule), sealed_job))
+
+    def schedule(self, name: str) -> Schedule:
+        return Schedule.model_validate_json(self._schedule_record(name))
+
+    def schedules(self) -> list[Schedule]:
+        return [Schedule.model_validate_json(text) for _, text in sorted(self.redis.hgetall("cj:schedules").items())]
+
+    def schedules_to_look_at(self, now: float) -> list[str]:
+        """The names of those that are due or have an open run."""
+        return list(self.redis.zrangebyscore("cj:schedules:due", "-inf", now))
+
+    def scheduled_job(self, schedule_id: str) -> str | None:
+        """Sealed. None once the schedule is removed."""
+        sealed: str | None = self.redis.hget("cj:schedules:jobs", schedule_id)
+        return sealed
+
+    def change_schedule(self, name: str, change: Callable[[Schedule], None]) -> Schedule:
+        """`change` is called again if someone else wrote meanwhile."""
+        while True:
+            before = self._schedule_record(name)
+            schedule = Schedule.model_validate_json(before)
+            change(schedule)
+            after = schedule.model_dump_json()
+            if after == before or self._run("put_schedule", schedule.name, before, after, _look_at(schedule)):
+                return schedule
+
+    def remove_schedule(self, name: str) -> Schedule:
+        while True:
+            record = self._schedule_record(name)
+            schedule = Schedule.model_validate_json(record)
+            if self._run("put_schedule", schedule.name, record, "", ""):
+                return schedule
+
+    def _schedule_record(self, name: str) -> str:
+        if record := self.redis.hget("cj:schedules", name.lower()):
+            return str(record)
+        guess = did_you_mean(name, self.redis.hkeys("cj:schedules"))
+        raise NotFound(f"There is no schedule {name[:64]!r}{guess}; `coding-jobs schedule list` shows the names.")

@@ -1,0 +1,62 @@
+"""Takes an open run one step further: gets its job submitted, or finds out how that ended."""
+
+import os
+import signal
+import subprocess
+import sys
+
+from coding_jobs.errors import Refused
+from coding_jobs.schedules import Run, RunStatus, Schedule
+from coding_jobs.store import Store
+from coding_jobs.text import one_line
+from coding_jobs.vault import Vault
+from coding_jobs_dispatcher.schedules.definition import ScheduledJob
+
+_FIRING_SECONDS = 100  # less than a client waits for the answer to `schedule run`
+
+
+def progress(store: Store, vault: Vault, schedule: Schedule, run: Run) -> Run:
+    """Safe to repeat after a crash at any point, since the job is looked up by the run's key."""
+    if run.status == "unfinished":
+        return _outcome(store, run)
+    error = None if _jobs_of(store, run) else _fire(store, vault, schedule, run)
+    if job_ids := _jobs_of(store, run):
+        return run.model_copy(update={"status": "unfinished", "job_ids": job_ids})
+    return run.model_copy(update={"status": "refused", "error": one_line(error, 1000)}) if error else run
+
+
+def _jobs_of(store: Store, run: Run) -> list[str]:
+    if not (job_id := store.started_with([(run.key, None)])[0]):
+        return []
+    return [other for job in store.get_all([job_id]) for other in job.candidates] or [job_id]
+
+
+def _fire(store: Store, vault: Vault, schedule: Schedule, run: Run) -> str | None:
+    """Why the job was refused. None also if it is worth trying again."""
+    if not (sealed := store.scheduled_job(schedule.id)):
+        return None
+    try:
+        job = ScheduledJob.model_validate_json(vault.open(sealed))
+    except Refused:
+        return "The schedule was stored with another vault-key file; restore that, or add the schedule again."
+    job.options["key"] = run.key
+    argv, pipe = [sys.executable, "-P", "-m", "coding_jobs.firing"], subprocess.PIPE
+    with subprocess.Popen(argv, cwd="/", stdin=pipe, stderr=pipe, process_group=0) as firing:
+        try:
+            _, complaint = firing.communicate(job.model_dump_json().encode(), _FIRING_SECONDS)
+        except subprocess.TimeoutExpired:
+            os.killpg(firing.pid, signal.SIGKILL)
+            return f"git did not answer within {_FIRING_SECONDS} seconds; check that {schedule.repo} can be read."
+    if firing.returncode <= 0 or firing.returncode == os.EX_TEMPFAIL:
+        return None
+    return complaint.decode(errors="replace").strip().rpartition("\n")[2] or "The job could not be submitted."
+
+
+def _outcome(store: Store, run: Run) -> Run:
+    if store.unfinished(run.job_ids):
+        return run
+    jobs = [job for job in store.get_all(run.job_ids) if job.status != "cancelled"]
+    status: RunStatus = "failed" if jobs else "cancelled"
+    if any(job.status == "succeeded" for job in jobs):
+        status = "succeeded"
+    return run.model_copy(update={"status": status})
