@@ -59,6 +59,7 @@ _COMMANDS = {
         "doctor": ("doctor:doctor", "Check git, Redis, the agents, their logins and the sandbox."),
         "demo": ("demo:demo", "See a job run on a sample repository, with a scripted model. Needs no login."),
         "flower": ("machine:flower", "Serve Flower, Celery's monitor, on loopback and behind a login."),
+        "service": ("service:app", "Start the services at boot or login, so that schedules survive a reboot."),
     },
 }
 _TAKES_PROMPT = {"start", "run", "resume", "steer", "answer", "deny"}
