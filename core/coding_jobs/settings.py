@@ -12,7 +12,7 @@ from coding_jobs.errors import BadInput
 from coding_jobs.hosts import HostRule
 from coding_jobs.spec import FixRounds, Profile
 from coding_jobs.text import read_user_file
-from coding_jobs.validation import AnyCase, Duration, Strict, Word, explain
+from coding_jobs.validation import AnyCase, Duration, ShellCommand, Strict, Word, explain
 
 MAX_SLOTS = 256
 CHANNEL_RETRIES = 100  # with the pauses between them, about a day
@@ -65,7 +65,7 @@ class AgentSettings(Strict):
     mode: Annotated[Literal["technical_user"], AnyCase] = "technical_user"
     api_key: str | None = None
     extra_env: dict[str, str] = {}
-    sandbox: Annotated[Profile | Literal["none"], AnyCase] | None = None
+    sandbox: Annotated[Literal["auto", "strict", "none"], AnyCase] | None = None
     hooks: list[Source] = []
     allow_rules: list[Source] = []
     mcp_servers: list[str] = []
@@ -105,8 +105,8 @@ class RepoSettings(Strict):
     model: Word | None = None
     effort: Annotated[Word, AnyCase] | None = None
     timeout: Duration | None = None
-    setup: str | None = None
-    verify: str | None = None
+    setup: ShellCommand | None = None
+    verify: ShellCommand | None = None
     fix_rounds: FixRounds | None = None
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from coding_jobs.validation import AnyCase, Duration, Strict, Word
+from coding_jobs.validation import AnyCase, Duration, ShellCommand, Strict, Word
 
 PermissionLevel = Literal["safe", "edit", "full"]
 Priority = Literal["high", "normal", "low"]
@@ -66,7 +66,7 @@ class FollowUp(Strict):
     model: Word | None = None
     effort: Annotated[Word, AnyCase] | None = None
     timeout: Duration | None = None
-    verify: str | None = Field(None, max_length=10_000, description="An empty command turns verification off.")
+    verify: ShellCommand | None = Field(None, description="An empty command turns verification off.")
     fix_rounds: FixRounds | None = None
     ask: bool | None = None
     max_cost: float | None = Field(None, gt=0, allow_inf_nan=False)

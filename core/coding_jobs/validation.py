@@ -33,6 +33,7 @@ Duration = Annotated[
     Field(gt=0, allow_inf_nan=False, strict=True),
     BeforeValidator(_seconds, json_schema_input_type=float | str),
 ]
+ShellCommand = Annotated[str, Field(max_length=10_000, pattern=r"^[^\x00]*$")]
 Word = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\s\x00-\x1f]+$")]
 
 
@@ -49,6 +50,8 @@ def explain(error: Mapping[str, Any], known: Iterable[str] = ()) -> str:
         return f"{name} is not a known setting{did_you_mean(path[-1], known)}"
     if error["type"] == "string_unicode":
         return f"{name} is not UTF-8 text"
+    if error["type"] == "string_pattern_mismatch":
+        return f"{name} has a character that it cannot have, such as a space or a control character"
     if error["type"] == "missing":
         return f"{name} is missing"
     message = str(error["msg"]).removeprefix("Value error, ").rstrip(".")
