@@ -34,7 +34,7 @@ def test_twenty_first_commands_at_once_start_one_stack(own_machine):
     starts = [own_machine.spawn("start", "true", "--agent", "sh") for _ in range(20)]
     jobs = [own_machine.wait(start.communicate()[0].strip()) for start in starts]
     assert len({job["id"] for job in jobs}) == 20
-    assert until(lambda: len(stack_processes(own_machine)) == 5)  # supervisor, Redis, dispatcher, worker, zygote
+    assert until(lambda: len(stack_processes(own_machine)) == 7)  # four services, the zygote, a keeper, a runner
     assert (own_machine.home.state / "supervisor.log").read_text() == ""
     assert (own_machine.home.state / "redis.log").read_text().count("Server initialized") == 1
 

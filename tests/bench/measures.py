@@ -1,15 +1,21 @@
 import itertools
+import os
+import statistics
 import subprocess
 import sys
 import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import psutil
+from anyio.from_thread import start_blocking_portal
 
+import coding_jobs
 from coding_jobs.checkout import inspect_checkout
 from tests.bench.timing import Row, in_turns, milliseconds
+from tests.support.machine import CODING_JOBS
 
 ONE_COMMAND_PROGRAM = "import typer\ndef main(count: int = 1):\n    print(count)\ntyper.run(main)\n"
 STAMP = "date +%s.%N"
@@ -74,6 +80,89 @@ def submit_to_agent_started(machine):
     took = in_turns({"bare": bare, "none": lambda: ours("sh"), "auto": lambda: ours("confined")})
     yield Row("API submit to agent started, no sandbox", took["none"], "`git worktree add` + spawn", took["bare"], "2")
     yield Row("the same under `auto`", took["auto"], "no sandbox", took["none"], "20 ms more")
+
+
+def other_interfaces(machine):
+    from mcp import Client, StdioServerParameters
+
+    def started(submit):
+        began = time.time()
+        job_id = submit()
+        time.sleep(0.15)
+        return (float(machine.wait(job_id)["result"]) - began) * 1000
+
+    server = StdioServerParameters(command=CODING_JOBS, args=["mcp"], env=machine.env, cwd=machine.repo)
+    with (
+        mock.patch.dict(os.environ, machine.env, clear=True),
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(Client(server)) as mcp,
+    ):
+
+        def by_mcp():
+            return (
+                portal.call(mcp.call_tool, "start_coding_task", {"task": STAMP, "agent": "sh"})
+                .content[0]
+                .text.split()[1]
+            )
+
+        submits = {
+            "API": lambda: _submit(machine, STAMP)[1],
+            "Python": lambda: coding_jobs.Client().start(STAMP, agent="sh", repo=machine.repo).id,
+            "MCP": by_mcp,
+            "CLI": lambda: machine.start(STAMP),
+        }
+        machine.cli("up")
+        took = in_turns({name: partial(started, submit) for name, submit in submits.items()}, 15)
+    for name in ("Python", "MCP", "CLI"):
+        yield Row(f"{name} submit to agent started", took[name], "by API", took["API"])
+
+
+def event_delay(machine):
+    script = f"sleep 0.2; for n in $(seq 60); do {STAMP}; sleep 0.03; done"
+
+    def p95(lines):
+        return statistics.quantiles([(time.time() - float(line)) * 1000 for line in lines], n=20)[-1]
+
+    machine.cli("up")
+    events = machine.api.events(_submit(machine, script)[1], follow=True)
+    ours = p95(event["text"].split()[0] for event in events if event["kind"] == "output")
+    with subprocess.Popen(["sh", "-c", script], stdout=subprocess.PIPE) as direct:
+        yield Row("an agent's line to a follower (p95)", ours, "a pipe", p95(direct.stdout), "50 ms")
+
+
+def review_and_merge(machine):
+    repo = machine.folder / "landing"
+    machine.git("clone", machine.repo, repo)
+    machine.cli("batch", "-", "--agent", "sh", input="".join(f"touch new{n}\n" for n in range(50)), cwd=repo)
+    jobs = machine.json("wait", *(job["id"] for job in machine.json("list")))
+
+    def by_hand(job):
+        steps = (
+            f"git merge -q --squash {job['branch']} && git commit -qm x && git worktree remove {job['worktree_path']}"
+        )
+        subprocess.run(steps, shell=True, cwd=repo, env=machine.env, check=True, capture_output=True)
+
+    samplers = {name: partial(milliseconds, partial(machine.cli, name)) for name in ("review", "list")}
+    took = in_turns(samplers, 3)
+    yield Row("`review` of 50 results", took["review"], "`list`", took["list"])
+    merge = {"ours": lambda: machine.cli("merge", jobs.pop()["id"]), "git": lambda: by_hand(jobs.pop())}
+    took = in_turns({name: partial(milliseconds, action) for name, action in merge.items()}, 7)
+    yield Row("`merge` of one, with clean-up", took["ours"], "the three git commands", took["git"])
+
+
+def long_queue(machine):
+    def reads():
+        return in_turns({"list": lambda: milliseconds(lambda: machine.cli("list", "--json"))}, 9)["list"]
+
+    def batch(count):
+        lines = "true\n" * count
+        return milliseconds(lambda: machine.cli("batch", "-", "--agent", "sh", "--after", blocker, input=lines))
+
+    blocker = machine.start("sleep 600")
+    small, with_few = batch(100), reads()
+    yield Row("`batch` of 10,000", batch(10_000), "of 100", small)
+    yield Row("`list --json` with 10,000 queued", reads(), "with 100", with_few, "1.2")
+    machine.cli("cancel", blocker)
 
 
 def cancel(machine):
@@ -147,4 +236,5 @@ def cold_start(machine):
     yield Row("`run` of an empty job, stack not running", took["cold"], "stack running", took["warm"], "2 s")
 
 
-MEASURES = [memory, commands, submit_to_agent_started, cancel, throughput, cold_start]
+MEASURES = [memory, commands, submit_to_agent_started, other_interfaces, event_delay, cancel, throughput, cold_start]
+MEASURES += [review_and_merge, long_queue]

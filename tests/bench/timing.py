@@ -35,6 +35,6 @@ def in_turns(samplers, rounds=31):
     samples, shuffler = {name: [] for name in samplers}, random.Random(0)
     for _ in range(rounds + 2):
         for name in shuffler.sample(list(samplers), len(samplers)):
-            time.sleep(0.03)
+            time.sleep(0.08)
             samples[name].append(samplers[name]())
     return {name: statistics.median(values[2:]) for name, values in samples.items()}

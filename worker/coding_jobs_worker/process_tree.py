@@ -21,8 +21,8 @@ class ProcessTree:
     all processes for the job's marker in their environment.
     """
 
-    def __init__(self, job_id: str) -> None:
-        self._job_id = job_id
+    def __init__(self, job_id: str = "") -> None:
+        self.job_id = job_id
         self.adopts_orphans = become_subreaper()
         self.agent_pid: int | None = None  # its exit status belongs to whoever started it
         self._seen: set[psutil.Process] = set()
@@ -76,7 +76,7 @@ class ProcessTree:
         for pid in psutil.pids():
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
-                if process.environ().get(JOB_VARIABLE) == self._job_id:
+                if process.environ().get(JOB_VARIABLE) == self.job_id:
                     marked.add(process)
         return marked
 

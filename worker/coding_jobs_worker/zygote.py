@@ -1,12 +1,13 @@
-"""A single-threaded process with the runner's imports loaded, which forks once for each job."""
+"""A single-threaded process with the runner's imports loaded, which keeps one runner forked and ready."""
 
 import gc
 import os
+import select
 import signal
 import socket
 import sys
 
-_JOB_ID_LENGTH = 15
+_HEAD_START_SECONDS = 0.06  # for a job, before we compete with it by forking again, unless the next is waiting
 
 
 def main(worker: str) -> None:
@@ -20,15 +21,17 @@ def main(worker: str) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     gc.freeze()
     while True:
-        job_id, descriptors, _, _ = socket.recv_fds(requests, _JOB_ID_LENGTH, 1)
-        if not job_id:  # the worker is gone; the runners go on without us
-            return
+        taken, still_ready = os.pipe()
         if os.fork() == 0:
-            requests.close()
+            os.close(taken)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             gc.enable()
-            keep(machine, job_id.decode(), descriptors[0])
-        os.close(descriptors[0])
+            keep(machine, requests, still_ready)
+        os.close(still_ready)
+        if os.read(taken, 1):  # the worker is gone; the runners go on without us
+            return
+        os.close(taken)
+        select.select([requests], [], [], _HEAD_START_SECONDS)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import sys
 
+from coding_jobs.confinement import bubblewrap, seatbelt
 from coding_jobs.confinement.layout import Layout
 
 __all__ = ["HAS_NAMESPACES", "START_TRIES", "Layout", "wrapper"]
@@ -12,6 +13,4 @@ START_TRIES = 3  # a file that we meant to cover can vanish while bubblewrap sta
 
 
 def wrapper(layout: Layout, search_path: str) -> list[str]:
-    from coding_jobs.confinement import bubblewrap, seatbelt
-
     return bubblewrap.wrapper(layout, search_path) if HAS_NAMESPACES else seatbelt.wrapper(layout)

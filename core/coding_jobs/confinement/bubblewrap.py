@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+from contextlib import suppress
 from pathlib import Path
 
 from coding_jobs.confinement.layout import Layout
@@ -67,7 +68,7 @@ def _mounts(layout: Layout) -> _Mounts:
                 mounts[real] = kind, [word or real for word in words]
 
     def is_visible(path: Path) -> bool:
-        real = folder = os.path.realpath(path)
+        real = folder = str(path)
         while folder != "/":
             if folder in mounts:
                 return mounts[folder][0] not in (_PRIVATE, _HIDE, _REPLACE)
@@ -101,15 +102,14 @@ def _is_in_reach(path: Path) -> bool:
         return False
     if os.getuid():
         return True
-    groups = {os.getgid(), *os.getgroups()}
-    try:
-        folders = [folder.stat() for folder in Path(os.path.realpath(path)).parents]
-    except OSError:
-        return False
-    return all(
-        folder.st_uid == 0 or folder.st_mode & (stat.S_IXGRP if folder.st_gid in groups else stat.S_IXOTH)
-        for folder in folders
-    )
+    groups, folder = {os.getgid(), *os.getgroups()}, os.path.realpath(path)
+    with suppress(OSError):
+        while (folder := os.path.dirname(folder)) != "/":
+            found = os.stat(folder)
+            if found.st_uid and not found.st_mode & (stat.S_IXGRP if found.st_gid in groups else stat.S_IXOTH):
+                return False
+        return True
+    return False
 
 
 def _empty_file(layout: Layout) -> Path:

@@ -1,5 +1,6 @@
 """Where secrets usually lie."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -32,8 +33,10 @@ def config_home(environment: Mapping[str, str]) -> Path:
 
 
 def credential_paths(environment: Mapping[str, str]) -> list[Path]:
-    home, config = Path(environment["HOME"]), config_home(environment)
-    paths = [home / name for name in _IN_HOME.split()] + [config / name for name in _IN_CONFIG.split()]
+    """Those that exist. Plain strings until then, since making a hundred paths would delay every job's start."""
+    folders = {environment["HOME"]: _IN_HOME, str(config_home(environment)): _IN_CONFIG}
+    usual = (f"{folder}/{name}" for folder, names in folders.items() for name in names.split())
+    paths = [Path(path) for path in usual if os.path.lexists(path)]
     paths += [Path(environment[name]) for name in _NAMED_BY_VARIABLES if environment.get(name)]
     if cargo_home := environment.get("CARGO_HOME"):
         paths += [Path(cargo_home, "credentials"), Path(cargo_home, "credentials.toml")]

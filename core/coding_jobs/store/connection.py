@@ -51,6 +51,11 @@ class Connection:
     def _run(self, script: str, *args: str | float) -> Any:
         return self._scripts[script](args=args)
 
+    def open_connections(self, count: int) -> None:
+        pool = self.redis.connection_pool
+        for connection in [pool.get_connection() for _ in range(count)]:
+            pool.release(connection)
+
     def wait_until_up(self) -> None:
         """The services start side by side. Redis also refuses commands while it loads its data."""
         while True:
