@@ -64,9 +64,14 @@ def test_a_failed_dependency_ends_its_dependants_and_they_can_follow_its_resume(
         ('{"prompt": "true"}\n{"prompt": "true", "base": "nope"}', "Job 2 of the batch: 'nope' is not a commit"),
         ('{"prompt": "a", "id": 1, "after": 2}\n{"prompt": "b", "id": 2, "after": 1}', "cycle (1 -> 2 -> 1)"),
         ('{"prompt": "true"}\n\n{"prompt": ', "Line 3"),
+        ('{"prompt": "true", "base": 1234567}', "'1234567' is not a commit"),
+        ('{"prompt": "true", "agent": [1]}', "There is no agent"),
+        ('{"prompt": "true", "repo": "~nobody9/x"}', "is not a folder"),
+        ('{"prompt": "true", "target": "a\\u0000"}', "target is not a usable name"),
+        ('{"prompt": "a", "id": 1, "workspace": "current"}\n{"prompt": "b", "after": 1}', "leaves no commit"),
         ("true\n" * 10_001, "give from 1 to 10,000"),
     ],
-    ids=["agent", "setting", "base", "cycle", "syntax", "size"],
+    ids=["agent", "setting", "base", "cycle", "syntax", "number", "agents", "home", "null", "after-current", "size"],
 )
 def test_a_batch_is_all_or_nothing(machine, text, words):
     before = machine.json("list", "--limit", "1")

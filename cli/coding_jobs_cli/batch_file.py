@@ -59,6 +59,8 @@ def _normalised(entry: object, number: int) -> Json:
             job[name] = [
                 str(item) for item in (job[name] if isinstance(job[name], list) else [job[name]]) if item != ""
             ]
+    if isinstance(job.get("agent"), list):
+        job["agent"] = list(map(str, job["agent"]))
     if "id" in job:
         job["id"] = str(job["id"])
     if "dirty" in job:

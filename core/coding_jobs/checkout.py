@@ -1,5 +1,6 @@
 """What a client reads from the user's checkout when it submits a job. Its files and index are never written."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,7 +57,7 @@ class Checkout(NamedTuple):
 
 def inspect_checkout(folder: Path, ref: str | None) -> Checkout:
     """Find the repository around `folder` and resolve `ref` (default: HEAD) to a commit."""
-    if not folder.is_dir():
+    if not os.path.isdir(folder):
         raise BadInput(f"{folder} is not a folder; give the path of a git repository.")
     git = Git(folder)
     if ref is None:

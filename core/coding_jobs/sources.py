@@ -1,5 +1,6 @@
 """Turns the options that name repositories into what the dispatcher needs to know about them."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,14 +17,24 @@ SOURCE_OPTIONS = (*RESOLVED_OPTIONS, "branch", "target", "workspace", "worktree"
 
 def _path(text: str) -> Path:
     try:
-        return Path(str(text)).expanduser().resolve()
+        return Path(os.path.realpath(os.path.expanduser(text)))
     except FileNotFoundError:
         raise BadInput("The current folder no longer exists; change into a repository, or pass --repo.") from None
+
+
+def _text(name: str, value: object) -> str:
+    """JSON can give a number where a name was meant, and characters that no program can be passed."""
+    if not isinstance(value, str | int | Path) or re.search("[\0\ud800-\udc7f\udd00-\udfff]", str(value)):
+        raise BadInput(f"{name} is not a usable name or path; give it as plain text.")
+    return str(value)
 
 
 class Sources:
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = {**options, "workspace": str(options.get("workspace") or "").lower()}
+        for name in ("repo", "base", "branch", "target"):
+            if options.get(name) is not None:
+                self._options[name] = _text(name, options[name])
         self._notes: list[str] = []
         self._check_combination()
         self.checkouts = {} if options.get("worktree") else self._find()
@@ -54,7 +65,7 @@ class Sources:
         options = self._options
         named: dict[str | None, Checkout] = {}
         for entry in options.get("root") or []:
-            name, _, path = str(entry).partition("=")
+            name, _, path = _text("root", entry).partition("=")
             if not path or not re.fullmatch(r"[A-Za-z0-9][\w-]{0,60}", name, re.ASCII) or name in named:
                 raise BadInput(
                     f"--root takes NAME=PATH, each with a name of its own in letters and digits, not {entry!r}."

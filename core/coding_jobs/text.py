@@ -40,5 +40,7 @@ def read_user_file(path: Path) -> str | None:
         return None
     except UnicodeDecodeError:
         raise BadInput(f"{path} is not UTF-8 text; save it as UTF-8.") from None
+    except ValueError:
+        raise BadInput(f"{str(path)!r} cannot be the name of a file; check the path.") from None
     except OSError as error:
         raise BadInput(f"Cannot read {path} ({error.strerror}); check the path and its permissions.") from None

@@ -131,11 +131,14 @@ class Admission:
         return jobs, submissions
 
     def _dependency(self, name: str, labels: dict[str, int], jobs: dict[int, list[Job]]) -> str:
-        if name not in labels:
-            return self._store.resolve(name)
-        if jobs[labels[name]][1:]:
+        job, *rivals = jobs[labels[name]] if name in labels else [self._store.get(self._store.resolve(name))]
+        if rivals:
             raise BadInput(f"{name} is a best-of, whose winner you have yet to pick; take it out of `after`.")
-        return jobs[labels[name]][0].id
+        if job.workspace == "current":
+            raise BadInput(
+                f"{name} works in your own checkout and leaves no commit to start from; wait for it, then use --dirty."
+            )
+        return job.id
 
     def _plan_entry(self, spec: JobSpec, planner: Planner, leases: ExitStack) -> list[Submission]:
         _check_prompt(spec.prompt)
