@@ -1,7 +1,11 @@
 """Clean-up that can be undone."""
 
+import errno
+import os
+import sys
 from pathlib import Path
 
+from coding_jobs.workspace import loose_files
 from tests.support.machine import write_files
 from tests.support.programs import need
 
@@ -66,3 +70,32 @@ def test_a_nearly_full_disk_holds_the_queue_and_names_gc(machine):
     assert "coding-jobs worktree gc" in machine.cli("status").stdout
     machine.configure()
     machine.wait(job_id)
+
+
+def test_removal_keeps_files_in_an_empty_submodule_and_beside_a_virtual_environment(machine):
+    write_files(machine.repo, {".gitmodules": '[submodule "lib"]\npath = lib\nupdate = none\n', ".gitignore": "*.log"})
+    machine.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},lib")
+    (machine.repo / "lib").mkdir()
+    machine.commit({})
+    own = ["lib/new.py", "tool/bin/run.sh", "tool/main.py", "tool/notes.log"]
+    job = machine.run(f"{sys.executable} -m venv --without-pip tool; rm -f tool/.gitignore; touch {' '.join(own)}")
+    assert machine.changed_files(job) == own[1:3]
+    assert job["left_out"] == ["tool/ (dependencies or cache)", "lib/new.py (in a submodule that is not checked out)"]
+    for command in ("remove", "restore"):
+        machine.cli("worktree", command, job["id"])
+    path = Path(job["worktree_path"])
+    assert sorted(str(file.relative_to(path)) for file in path.glob("*/**/*") if not file.is_dir()) == own
+
+
+def test_files_are_kept_and_brought_back_across_disks(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+    top, kept = tmp_path / "top", tmp_path / "kept"
+    write_files(top, {"notes/idea": "mine"})
+    for name in ("rename", "replace"):
+        monkeypatch.setattr(os, name, refuse)
+    loose_files.keep([top / "notes/idea"], top, kept)
+    assert not (top / "notes/idea").exists()
+    loose_files.bring_back(kept, top)
+    assert (top / "notes/idea").read_text() == "mine"

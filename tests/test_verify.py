@@ -23,7 +23,9 @@ def test_a_red_check_goes_back_into_the_same_session(machine, model, agent):
         "commit": job["commit"],
         "base_was_red": False,
         "changed_tests": [],
-        "changed_check_files": ["bad.txt", "fixed.txt"],
+        "changed_check_files": [],
+        "created_check_files": ["bad.txt", "fixed.txt"],
+        "uncommitted_files": [],
     }
     assert (job["result"], job["warnings"]) == ("Fixed.", [])
     assert all(words in model.requests[-1].text for words in ("Plant a quince", "First try.", "\nbad-is-there"))
@@ -90,3 +92,13 @@ def test_a_job_that_is_stopped_while_its_base_is_checked_keeps_its_work(machine,
     assert machine.changed_files(machine.wait(job_id, ending)) == ["a.txt"]
     assert machine.processes_of(job_id) == []
     assert machine.git("worktree", "list").count("\n") == 1
+
+
+def test_a_pass_that_may_rest_on_the_agents_ignored_files_says_so(machine):
+    machine.commit(
+        {".gitignore": "lib/\nnode_modules/\n", ".coding-jobs.toml": 'setup = "mkdir lib; touch lib/set-up"'}
+    )
+    script = "mkdir node_modules; touch node_modules/x lib/report lib/u.sh; echo '. lib/u.sh' > app.sh"
+    job = machine.run(script, "--verify", "sh app.sh && date > lib/report")
+    assert (job["verify"]["uncommitted_files"], job["left_out"]) == (["lib/u.sh"], ["lib/u.sh (ignored)"])
+    assert "verified with uncommitted files, created what the check names" in machine.cli("list", "--limit", "1").stdout

@@ -1,6 +1,7 @@
 """Where a job works, and that the project can run there."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -208,3 +209,20 @@ def test_jobs_that_run_at_once_get_different_free_ports(machine):
 def test_options_that_do_not_fit_are_bad_input(machine, arguments, words):
     assert words in machine.cli("start", "true", "--agent", "sh", *arguments, code=2).stderr
     assert os.listdir(Path(machine.repo, ".git/refs/heads")) == ["main"]
+
+
+def test_what_setup_changed_is_not_the_agents_work_until_it_changes_that_too(machine):
+    settings = 'setup = "echo gen > made.lock; echo gen > README.md"\nverify = "touch junk"'
+    machine.commit({".coding-jobs.toml": settings})
+    job = machine.run("true")
+    assert (job["changes"]["files"], Path(job["worktree_path"], "README.md").read_text()) == (0, "gen\n")
+    assert sorted(job["left_out"]) == ["README.md (changed by setup)", "made.lock (changed by setup)"]
+    machine.cli("worktree", "remove", job["id"])
+    assert machine.changed_files(machine.resume(job["id"], "echo own >> README.md")) == ["README.md"]
+
+
+def test_a_worktree_deleted_by_hand_gets_its_included_files_again(machine):
+    machine.commit({".gitignore": ".env\n", ".worktreeinclude": ".env\n", ".env": "A=1"})
+    job = machine.run("true")
+    shutil.rmtree(job["worktree_path"])
+    assert machine.resume(job["id"], "cat .env")["result"] == "A=1"

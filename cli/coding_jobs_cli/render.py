@@ -10,6 +10,7 @@ import typer
 
 from coding_jobs.api import Json
 from coding_jobs.durations import format_duration
+from coding_jobs.evidence import describe_verification
 from coding_jobs.states import ENDINGS
 from coding_jobs.text import one_line, printable
 
@@ -103,24 +104,11 @@ def cost(job: Json) -> str:
     return f"{tokens:,} tokens" if tokens else ""
 
 
-def verification(job: Json) -> str:
-    """With whatever makes a pass worth less, or a failure not the job's fault."""
-    record = job["verify"]
-    if not record or job.get("is_edited") or record["commit"] != job["commit"]:
-        return "not verified"
-    if not record["passed"]:
-        return "red, as was the base" if record["base_was_red"] else "red"
-    changed = [
-        name for name, field in (("tests", "changed_tests"), ("the check", "changed_check_files")) if record[field]
-    ]
-    return f"verified, changed {' and '.join(changed)}" if changed else "verified"
-
-
 def summary(job: Json) -> str:
     is_worth_verifying = job["status"] in ENDINGS and (job["changes"]["files"] or job["verify"])
     facts = [
         changes(job),
-        is_worth_verifying and verification(job),
+        is_worth_verifying and describe_verification(job),
         job["denied"] and "denied something",
         job["merged"] and "merged",
     ]
@@ -131,8 +119,13 @@ def ranked(candidates: Sequence[Json]) -> list[Json]:
     """Verified and non-empty first."""
 
     def shortcomings(job: Json) -> tuple[bool, ...]:
-        is_green, is_empty = verification(job).startswith("verified"), not job["changes"]["files"]
-        return not is_green or is_empty, is_empty, job["status"] != "succeeded", verification(job) != "verified"
+        is_green, is_empty = describe_verification(job).startswith("verified"), not job["changes"]["files"]
+        return (
+            not is_green or is_empty,
+            is_empty,
+            job["status"] != "succeeded",
+            describe_verification(job) != "verified",
+        )
 
     return sorted(candidates, key=shortcomings)
 
@@ -165,9 +158,13 @@ def _verify_details(job: Json) -> str:
     lines = [("passed" if record["passed"] else "failed") + commit + rounds]
     if record["base_was_red"] is not None:
         lines.append("the base was red already" if record["base_was_red"] else "the base was green")
-    for label, field in (("tests", "changed_tests"), ("the check's own files", "changed_check_files")):
-        if record[field]:
-            lines.append(f"the job changed {label}: {', '.join(record[field][:10])}")
+    remarks = {
+        "changed_tests": "the job changed tests",
+        "changed_check_files": "the job changed the check's own files",
+        "created_check_files": "the job created files that the check names",
+        "uncommitted_files": "the check could use files that the commit lacks",
+    }
+    lines += [f"{remark}: {', '.join(record[field][:10])}" for field, remark in remarks.items() if record[field]]
     return "\n".join(lines)
 
 

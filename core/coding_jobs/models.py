@@ -152,6 +152,8 @@ class Verification(BaseModel):
     base_was_red: bool | None = None  # looked at only once the job's own result is red
     changed_tests: list[str] = []
     changed_check_files: list[str] = []
+    created_check_files: list[str] = []  # that the command names, and that the base lacks
+    uncommitted_files: list[str] = []  # the agent made them and the check could use them, but the commit lacks them
 
 
 class Merged(BaseModel):

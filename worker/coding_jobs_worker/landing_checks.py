@@ -59,8 +59,9 @@ async def _run(home: Home, request: CheckRequest) -> Red | None:
     plan.passed_variables = passed | reserve_ports(home)
     plan.access.readable += request.readable
     progress = Progress(job, _Terminal(), Redactor(passed.values()))
-    checks = Checks(home, plan, progress, ProcessTree(job.id), read_project(Workspace(home, job, host)), stopped)
-    red = await set_up(job, checks, progress)
+    workspace = Workspace(home, job, host)
+    checks = Checks(home, plan, progress, ProcessTree(job.id), read_project(workspace), stopped)
+    red = await set_up(job, workspace, checks, progress)
     for step in request.steps:
         red = red or await checks.run(step.label, job, step.check, step.variables, list(map(Path, request.writable)))
     return red

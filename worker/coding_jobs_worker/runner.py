@@ -78,7 +78,7 @@ class Runner:
         project = await self._prepare(control.stopped)
         checks = Checks(self._home, plan, progress, self._tree, project, control.stopped)
         may_run = job.permission_level != "safe"
-        if may_run and (red := await set_up(job, checks, progress)):
+        if may_run and (red := await set_up(job, self._workspace(), checks, progress)):
             last_words = one_line(red.tail.rpartition("\n")[2], 300)
             return failure("setup_failed", f"The setup `{red.command}` failed with {red.how}: {last_words}")
         verifier = Verifier(self._home, plan, progress, checks)
@@ -202,12 +202,16 @@ class Runner:
         changes, left_out = workspace.checkpoint(progress.redact(message))
         left_out = [progress.redact(path) for path in left_out[:_MOST_LEFT_OUT]]
         if left_out:
-            progress.say("note", f"left in the worktree, not committed: {', '.join(left_out)}", left_out=left_out)
+            progress.say("note", f"left in the worktree, not committed: {', '.join(left_out)}")
         commit = workspace.roots[0].commit
         what = f"checkpoint {commit[:10]}" if commit else "changed, not committed"
         size = f"{changes.files} file{'s' * (changes.files != 1)}, +{changes.insertions} -{changes.deletions}"
         progress.say(
-            "note", f"{what}: {size}" if changes.files else "no files changed", roots=workspace.roots, changes=changes
+            "note",
+            f"{what}: {size}" if changes.files else "no files changed",
+            roots=workspace.roots,
+            changes=changes,
+            left_out=left_out,
         )
         self._is_saved = True
 

@@ -1,13 +1,15 @@
 """Making a new checkout able to run its project."""
 
+import asyncio
 import shutil
 from pathlib import Path
 
 from coding_jobs.models import Check, Job
+from coding_jobs.workspace.authorship import SetupWatch
+from coding_jobs.workspace.workspace import Workspace
 from coding_jobs_worker.checks import Checks, Red
 from coding_jobs_worker.progress import Progress
 
-_DONE = "coding-jobs-set-up"  # in git's own folder for the checkout, so that it goes when the checkout does
 # For each language, the first lock file that is there decides.
 _USUAL_INSTALLS = (
     {"uv.lock": "uv sync --frozen", "poetry.lock": "poetry install --no-interaction"},
@@ -30,30 +32,39 @@ def _usual_installs(checkout: Path) -> list[str]:
     return [command for command in found if command]
 
 
-async def set_up(job: Job, checks: Checks, progress: Progress) -> Red | None:
+async def set_up(job: Job, workspace: Workspace, checks: Checks, progress: Progress) -> Red | None:
     """Only a configured command can fail it. One that we guessed from a lock file merely warns."""
     for root in job.roots:
-        done, folder = Path(root.admin_dir, _DONE), root.name or "."
-        if root.setup == "" or job.sandbox == "unavailable" or done.exists():
+        worktree, folder = workspace.worktree(root), root.name or "."
+        if root.setup == "" or job.sandbox == "unavailable" or worktree.set_up_mark.exists():
             continue
-        if root.setup:
-            progress.phase("setup")
-            if red := await checks.run("setup", job, Check(command=root.setup, folder=folder)):
+        if not (commands := [root.setup] if root.setup else _usual_installs(worktree.path)):
+            continue
+        progress.phase("setup")
+        watch = await asyncio.to_thread(SetupWatch, worktree)
+        try:
+            if not root.setup:
+                is_done = await _try_installs(
+                    job, [Check(command=each, folder=folder) for each in commands], checks, progress
+                )
+            elif red := await checks.run("setup", job, Check(command=root.setup, folder=folder)):
                 return red
-            done.touch()
-            continue
-        problems = []
-        commands = _usual_installs(Path(root.path or ""))
-        for command in commands:
-            progress.phase("setup")
-            if not shutil.which(command.split()[0], path=checks.environment["PATH"]):
-                problems.append(f"`{command}` is not installed")
-            elif red := await checks.run(
-                "setup, as the lock file suggests", job, Check(command=command, folder=folder)
-            ):
-                problems.append(f"`{command}` failed with {red.how}")
-        for problem in problems:
-            progress.warn(f"The dependencies may be missing: {problem}; set setup in .coding-jobs.toml.")
-        if commands and not problems:
-            done.touch()
+            else:
+                is_done = True
+        finally:
+            await asyncio.to_thread(watch.finish)
+        if is_done:
+            worktree.set_up_mark.touch()
     return None
+
+
+async def _try_installs(job: Job, installs: list[Check], checks: Checks, progress: Progress) -> bool:
+    problems = []
+    for install in installs:
+        if not shutil.which(install.command.split()[0], path=checks.environment["PATH"]):
+            problems.append(f"`{install.command}` is not installed")
+        elif red := await checks.run("setup, as the lock file suggests", job, install):
+            problems.append(f"`{install.command}` failed with {red.how}")
+    for problem in problems:
+        progress.warn(f"The dependencies may be missing: {problem}; set setup in .coding-jobs.toml.")
+    return not problems

@@ -5,8 +5,10 @@ import asyncio
 from coding_jobs.home import Home
 from coding_jobs.models import Verification
 from coding_jobs.plan import COMMAND_DRIVER, Plan
+from coding_jobs.text import printable
+from coding_jobs.workspace.authorship import LooseFileWatch
 from coding_jobs.workspace.combining import name_files
-from coding_jobs.workspace.kinds import check_files_among, tests_among
+from coding_jobs.workspace.kinds import check_settings_among, named_by_checks, tests_among
 from coding_jobs.workspace.workspace import Workspace, scratch_copy
 from coding_jobs_worker.checks import Checks, Red
 from coding_jobs_worker.progress import Progress
@@ -26,28 +28,47 @@ class Verifier:
         """The workspace must have just had its checkpoint."""
         job, progress = self._progress.job, self._progress
         progress.phase("verify")
+        roots = [] if workspace.is_users_own else job.roots
+        watches = [await asyncio.to_thread(LooseFileWatch, workspace.worktree(root)) for root in roots]
         try:
             red = await self._checks.run_all("verify", job, job.checks)
         finally:  # or the next commit would hold something that was never checked
             if undone := await asyncio.to_thread(workspace.discard_changes):
                 progress.say("note", f"undid what verify changed: {name_files(undone)}")
-        changed = [
-            path for root in job.roots for path in workspace.changed_files(root, root.tree or root.commit or root.base)
-        ]
+            uncommitted = [
+                f"{root.name}/{path}" if root.name else path
+                for root, watch in zip(roots, watches, strict=True)
+                for path in await asyncio.to_thread(watch.finish)
+            ]
+        changed = [path for root in job.roots for path in workspace.changed_files(root)]
+        added = {path for root in job.roots for path in workspace.changed_files(root, "--diff-filter=A")}
+        named, settings = named_by_checks(changed, job.checks), check_settings_among(changed)
         record = Verification(
             passed=not red,
             rounds=rounds,
             commit=job.commit,
             base_was_red=job.verify.base_was_red if job.verify else None,
-            changed_tests=list(map(progress.redact, tests_among(changed)[:_MOST_NAMED])),
-            changed_check_files=list(map(progress.redact, check_files_among(changed, job.checks)[:_MOST_NAMED])),
+            changed_tests=self._shown(tests_among(changed)),
+            changed_check_files=self._shown(sorted(settings | (named - added))),
+            created_check_files=self._shown(sorted((named & added) - settings)),
+            uncommitted_files=self._shown(uncommitted),
         )
-        progress.say("note", f"verify failed with {red.how}" if red else "verify passed", verify=record)
+        known = tuple(entry.rpartition(" (")[0] for entry in job.left_out)
+        left_out = [
+            *job.left_out,
+            *(f"{path} (ignored)" for path in record.uncommitted_files if not path.startswith(known)),
+        ]
+        progress.say(
+            "note", f"verify failed with {red.how}" if red else "verify passed", verify=record, left_out=left_out
+        )
         if red and record.base_was_red is None:
             was_red = await self._is_base_red() if changed else True
             note = f"verify {'fails' if was_red else 'passes'} without the job's changes"
             progress.say("note", note, verify=record.model_copy(update={"base_was_red": was_red}))
         return red
+
+    def _shown(self, paths: list[str]) -> list[str]:
+        return [self._progress.redact(printable(path)) for path in paths[:_MOST_NAMED]]
 
     async def _is_base_red(self) -> bool:
         """In a checkout of its own: were we killed with the job's own set back, its checkpoint would undo the work."""
@@ -56,7 +77,7 @@ class Verifier:
         try:
             await asyncio.to_thread(scratch.prepare, lambda _: None, lambda _: None)
             job.roots = scratch.roots
-            red = await set_up(job, self._checks, self._progress)
+            red = await set_up(job, scratch, self._checks, self._progress)
             self._progress.phase("verify")
             return bool(red or await self._checks.run_all("verify at the base", job, job.checks))
         finally:

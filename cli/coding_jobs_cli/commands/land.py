@@ -14,6 +14,7 @@ import typer
 from coding_jobs.agents import CLIS, find_program
 from coding_jobs.api import Api, Json
 from coding_jobs.errors import BadInput, CodingJobsError, Refused
+from coding_jobs.evidence import describe_verification
 from coding_jobs.git import is_harmless_variable
 from coding_jobs.home import Home
 from coding_jobs.landing import clean_up
@@ -74,7 +75,7 @@ def review(
                 job["id"],
                 Path(job["repo"]).name,
                 job["agent"],
-                render.verification(job),
+                describe_verification(job),
                 render.changes(job),
                 render.cost(job),
                 job["name"],

@@ -72,7 +72,7 @@ def _remove_worktree(api: Api, home: Home, job: Job, dry_run: bool) -> Removal:
         if not dry_run:
             with hold(api, home, job.worktree_id) as (result, _):
                 remove(result, delete_branch=False)
-    except CodingJobsError as error:
+    except (CodingJobsError, OSError) as error:
         return removal._replace(problem=str(error))
     return removal
 
@@ -84,7 +84,7 @@ def _forget(api: Api, home: Home, job: Job, dry_run: bool) -> Removal:
         api.forget_worktree(job.worktree_id)
         for folder in folders:
             remove_folder(folder)
-        for file in [*home.kept.glob(f"{job.worktree_id}*.withheld"), home.job_logs / f"{job.worktree_id}.lock"]:
+        for file in [*home.kept.glob(f"{job.worktree_id}*.*"), home.job_logs / f"{job.worktree_id}.lock"]:
             with suppress(FileNotFoundError):
                 file.unlink()
     return removal

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 from coding_jobs.errors import Refused
+from coding_jobs.evidence import describe_verification
 from coding_jobs.git import GitError
 from coding_jobs.landing.results import Result
 from coding_jobs.models import Root
@@ -16,14 +17,7 @@ def _body(result: Result) -> str:
     # In a fence longer than any in the text, so that the agent's words mention nobody and close no issue.
     answer = shorten(printable(job.result or ""), 20_000)
     fence = "`" * max(3, 1 + max((len(run) for run in re.findall("`+", answer)), default=0))
-    is_current = job.verify and job.verify.commit == job.commit
-    state = (
-        "not verified"
-        if not job.verify or not is_current
-        else "verify passed"
-        if job.verify.passed
-        else "verify failed"
-    )
+    state = describe_verification(job.model_dump())
     account = f"The agent's account:\n\n{fence}text\n{answer}\n{fence}\n\n" if answer else ""
     return f"{account}Made by {job.agent} in job {job.id}; {state}.\n"
 

@@ -41,6 +41,7 @@ class Result:
     def save(self) -> None:
         """Commit what the user has edited since the job ended, and bring the record up to date."""
         if self.workspace.exists:
+            self.workspace.require_settled()
             self.workspace.checkpoint(f"Edit the result of {self.job.id}\n")
         else:
             for root in self.roots:

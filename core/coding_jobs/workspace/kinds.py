@@ -35,14 +35,18 @@ def tests_among(paths: Iterable[str]) -> list[str]:
     return [path for path in paths if _TESTS.search(path)]
 
 
-def check_files_among(paths: Iterable[str], checks: Iterable[Check]) -> list[str]:
-    """The usual settings of test runners, and any file that a check's command names."""
+def check_settings_among(paths: Iterable[str]) -> set[str]:
+    """The usual settings of test runners. A new one changes the check as much as an edited one."""
+    return set(filter(_CHECK_FILES.search, paths))
+
+
+def named_by_checks(paths: Iterable[str], checks: Iterable[Check]) -> set[str]:
     named = set()
     for check in checks:
         with suppress(ValueError):
             words = shlex.split(re.sub(r"[;&|()<>]", " ", check.command))
             named |= {f"{check.folder}/{word.removeprefix('./')}".removeprefix("./") for word in words}
-    return [path for path in paths if path in named or _CHECK_FILES.search(path)]
+    return named.intersection(paths)
 
 
 def sensitive_kinds(paths: list[str], hook_folder: str | None = None) -> list[str]:

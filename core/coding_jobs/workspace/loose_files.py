@@ -2,11 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
 from coding_jobs.git import Git
-from coding_jobs.workspace.staging import is_dependency_folder
 from coding_jobs.workspace.worktree import Worktree, remove_folder
 
 INCLUDE_FILE = ".worktreeinclude"
@@ -29,36 +27,28 @@ def copy_included(users: Git, worktree: Worktree) -> list[str]:
     named = [path for path in users.paths(*untracked, f"--exclude-from={INCLUDE_FILE}") if not path.endswith("/")]
     ignored = set(users.paths(*untracked, "--exclude-standard")) if named else set()
     copied = [path for path in named if path in ignored and _free_place(worktree.path, path)]
-    worktree.withhold(copied)
+    worktree.withhold([*worktree.withheld(), *copied])
     for path in copied:
         shutil.copy2(users.cwd / path, worktree.path / path, follow_symlinks=False)
     return copied
 
 
-def _not_dependencies(path: Path) -> Iterator[Path]:
-    if path.is_symlink() or not path.is_dir():
-        yield path
-    elif not is_dependency_folder(path):
-        for child in path.iterdir():
-            yield from _not_dependencies(child)
-
-
-def keep(paths: list[Path], top: Path, keeping: Path) -> int:
-    """Move these out of `top`, apart from dependencies and caches, which `setup` can make again."""
-    files = [file for path in paths for file in _not_dependencies(path)]
+def keep(files: list[Path], top: Path, keeping: Path) -> None:
+    """Move these out of `top`, which may be on another disk."""
     for file in files:
         (kept := keeping / file.relative_to(top)).parent.mkdir(parents=True, exist_ok=True)
-        file.replace(kept)
-    return len(files)
+        if os.path.lexists(kept):  # from an earlier removal, and its place was taken when it should have gone back
+            kept.rename(f"{kept}.{os.urandom(4).hex()}")
+        shutil.move(file, kept)
 
 
 def bring_back(keeping: Path, top: Path) -> None:
     if not keeping.exists():
         return
     are_all_back = True
-    for file in list(_not_dependencies(keeping)):
+    for file in [path for path in keeping.rglob("*") if path.is_symlink() or not path.is_dir()]:
         if place := _free_place(top, file.relative_to(keeping)):
-            file.rename(place)
+            shutil.move(file, place)
         else:
             are_all_back = False
     if are_all_back:

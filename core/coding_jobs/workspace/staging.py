@@ -7,10 +7,9 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from coding_jobs.git import Git
+from coding_jobs.workspace.dependencies import Dependencies
 
 MAX_NEW_FILE_BYTES = 50_000_000
-_DEPENDENCY_FOLDERS = frozenset({"node_modules", "bower_components", "__pycache__", ".pnpm-store", ".gradle", ".tox"})
-_DEPENDENCY_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG")  # virtual environments; cargo's target, tools' caches
 # Claude Code's sandbox puts empty, read-only files at these names while a command runs, and a kill leaves them.
 _PLACEHOLDERS = frozenset(
     {".bashrc", ".bash_profile", ".profile", ".zshrc", ".zprofile", ".gitconfig", ".gitmodules"}
@@ -28,7 +27,7 @@ class Survey(NamedTuple):
     placeholders: list[str]
 
 
-def _survey(git: Git, withheld: Collection[str]) -> Survey:
+def _survey(git: Git, withheld: Collection[str], from_setup: Collection[str]) -> Survey:
     """What differs from HEAD, and which of it does not belong in a commit."""
     # Looking into a submodule's files would run git under that folder's configuration, which an agent can write.
     listing = git("status", "--porcelain=v2", "-z", "--branch", "-uall", "--no-renames", "--ignore-submodules=dirty")
@@ -44,26 +43,28 @@ def _survey(git: Git, withheld: Collection[str]) -> Survey:
             new.append(rest)
         else:
             is_gone = kind == "1" and rest[1] == "D"
-            (deleted if is_gone else changed).append(record.split(" ", _FIELDS_BEFORE_PATH[kind])[-1])
+            if (path := record.split(" ", _FIELDS_BEFORE_PATH[kind])[-1]) not in from_setup:
+                (deleted if is_gone else changed).append(path)
+
+    dependencies = Dependencies(git.cwd)
 
     @cache
-    def dependency_folder(folder: PurePosixPath) -> PurePosixPath | None:
-        if not folder.name:
+    def dependency_folder(entry: PurePosixPath) -> Path | None:
+        if not entry.name:
             return None
-        if outer := dependency_folder(folder.parent):
+        if outer := dependency_folder(entry.parent):
             return outer
-        return (
-            folder
-            if is_dependency_folder(git.cwd / folder) and not git("ls-files", "--", f":(literal){folder}")
-            else None
-        )
+        owner = dependencies.owner(git.cwd / entry)
+        if not owner or ((git.cwd / entry).is_dir() and git("ls-files", "--", f":(literal){entry}")):
+            return None
+        return owner.relative_to(git.cwd)
 
     left_out: dict[str, None] = {}
     placeholders = []
     for path in new:
-        if path in withheld:
+        if path in withheld or path in from_setup:
             continue
-        if folder := dependency_folder(PurePosixPath(path).parent):
+        if folder := dependency_folder(PurePosixPath(path)):
             left_out[f"{folder}/ (dependencies or cache)"] = None
         elif path.endswith("/"):
             left_out[f"{path} (a git repository of its own)"] = None
@@ -77,18 +78,14 @@ def _survey(git: Git, withheld: Collection[str]) -> Survey:
     return Survey(head, headers["branch.head"], changed, deleted, list(left_out), placeholders)
 
 
-def stage(git: Git, withheld: Collection[str] = ()) -> Survey:
+def stage(git: Git, withheld: Collection[str] = (), from_setup: Collection[str] = ()) -> Survey:
     """Bring the index up to date with the files. New files in `withheld` stay out, even if they are not ignored."""
-    found = _survey(git, withheld)
+    found = _survey(git, withheld, from_setup)
     # Deletions go first and by force, since a file or a link may now stand where their folder was.
     for paths, options in ((found.deleted, ["--force-remove"]), (found.to_store, ["--add", "--remove", "--replace"])):
         if paths:
             git("update-index", *options, "-z", "--stdin", feed="\0".join(paths) + "\0")
     return found
-
-
-def is_dependency_folder(folder: Path) -> bool:
-    return folder.name in _DEPENDENCY_FOLDERS or any((folder / marker).exists() for marker in _DEPENDENCY_MARKERS)
 
 
 def _size(path: Path) -> int:

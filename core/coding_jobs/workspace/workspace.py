@@ -2,13 +2,16 @@
 
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
+from coding_jobs.errors import Refused
 from coding_jobs.git import Git, GitError
 from coding_jobs.home import Home
 from coding_jobs.models import Changes, Job, Root
 from coding_jobs.workspace import loose_files
+from coding_jobs.workspace.dependencies import Dependencies
 from coding_jobs.workspace.submodules import SubmoduleFinder, gitlink
 from coding_jobs.workspace.worktree import Worktree, remove_folder
 
@@ -64,6 +67,7 @@ class Workspace:
 
     def prepare(self, say: Callable[[str], None], warn: Callable[[str], None]) -> None:
         """Make the checkouts, unless an earlier job left them complete."""
+        created = []
         for root in self.roots:
             worktree = self.worktree(root)
             if self.is_users_own:
@@ -71,11 +75,17 @@ class Workspace:
                 if len(self._job.attempts) == 1:  # so that the job's changes can be told from the user's
                     root.base = worktree.repository.commit(worktree.peek()[0], [root.submitted], "Before the job")
             elif not (root.path and worktree.exists):
-                self._create(root, worktree, say, warn)
+                self._create(root, worktree, warn)
+                created.append(root)
             root.path = str(worktree.path)
         loose_files.bring_back(self._kept, self.path)
+        for root in created:  # last, so that a kept copy with edits in it wins
+            if root.repo != root.git_dir:
+                users = Git(Path(root.repo), environment=self._environment)
+                if included := loose_files.copy_included(users, self.worktree(root)):
+                    say(f"copied the ignored files that {loose_files.INCLUDE_FILE} names ({len(included)})")
 
-    def _create(self, root: Root, worktree: Worktree, say: Callable[[str], None], warn: Callable[[str], None]) -> None:
+    def _create(self, root: Root, worktree: Worktree, warn: Callable[[str], None]) -> None:
         start, is_rebuilt = root.commit or root.base, bool(root.path)
         is_trusted = start == root.submitted and not is_rebuilt
         try:
@@ -88,12 +98,12 @@ class Workspace:
         if (worktree.path / ".gitmodules").exists():
             root.submodules = root.submodules or SubmoduleFinder(self._home, root, self._environment, warn).find()
             self._create_submodules(root, is_trusted, warn)
-        if root.repo != root.git_dir and not is_rebuilt:
-            included = loose_files.copy_included(Git(Path(root.repo), environment=self._environment), worktree)
-            if included:
-                say(f"copied the ignored files that {loose_files.INCLUDE_FILE} names ({len(included)})")
-        elif (withheld := self._kept.with_name(f"{worktree.admin_dir.name}.withheld")).exists():
-            worktree.withhold(os.fsdecode(withheld.read_bytes()).split("\0"))
+        for note, kept in self._kept_notes(worktree):
+            if kept.exists():
+                shutil.copyfile(kept, note)
+
+    def _kept_notes(self, worktree: Worktree) -> list[tuple[Path, Path]]:
+        return [(note, self._home.kept / f"{worktree.admin_dir.name}.{kind}") for kind, note in worktree.notes.items()]
 
     def _create_submodules(self, root: Root, is_trusted: bool, warn: Callable[[str], None]) -> None:
         parents = [self.worktree(root)]
@@ -106,6 +116,11 @@ class Workspace:
             elif commit:
                 warn(f"The submodule {module.path.relative_to(self.path)} is empty: its commit is not on this machine.")
 
+    def require_settled(self) -> None:
+        branches = {self.worktree(root).path: root.branch for root in self.roots}
+        for worktree in self._populated():
+            worktree.require_settled(branches.get(worktree.path))
+
     def checkpoint(self, message: str) -> tuple[Changes, list[str]]:
         """Commit the files as they are. Returns the changes since the base, and what stays uncommitted."""
         changes, left_out = Changes(), [f"{path.name} (in no repository)" for path in self._strays()]
@@ -117,10 +132,15 @@ class Workspace:
             else:
                 for module in reversed(self.submodules(root)):
                     if module.exists and module.admin_dir.is_dir():
-                        module.checkpoint(f"refs/coding-jobs/work/{module.admin_dir.name}", message)
+                        left = module.checkpoint(f"refs/coding-jobs/work/{module.admin_dir.name}", message).left_out
+                        left_out += [f"{module.path.relative_to(self.path)}/{path}" for path in left]
                 root.commit, left = worktree.checkpoint(f"refs/heads/{root.branch}", message)
                 left_out += [f"{root.name}/{path}" if root.name else path for path in left]
             changes += count_changes(worktree.repository, root.base, root.tree or root.commit or root.base)
+        if not self.is_users_own:
+            with_submodules = [each for each in self._populated() if (each.path / ".gitmodules").exists()]
+            unseen = [file.relative_to(self.path) for file in self._in_empty_submodules(with_submodules)]
+            left_out += [f"{file} (in a submodule that is not checked out)" for file in unseen]
         return changes, left_out
 
     def latest(self, root: Root) -> str:
@@ -136,9 +156,10 @@ class Workspace:
             return found.head
         return worktree.repository.commit(tree, filter(None, [found.head]), "Not yet committed")
 
-    def changed_files(self, root: Root, tip: str) -> list[str]:
-        """From the top of the workspace."""
-        paths = self.repository(root).paths("diff-tree", "-r", "-z", "--name-only", root.base, tip)
+    def changed_files(self, root: Root, *options: str) -> list[str]:
+        """At the last checkpoint, from the top of the workspace."""
+        tip = root.tree or root.commit or root.base
+        paths = self.repository(root).paths("diff-tree", "-r", "-z", "--name-only", *options, root.base, tip)
         return [f"{root.name}/{path}" for path in paths] if root.name else paths
 
     def included_files(self) -> list[Path]:
@@ -151,15 +172,18 @@ class Workspace:
 
     def remove(self, delete_branches: bool) -> int:
         """After a checkpoint. A hidden ref keeps the commits. Returns the number of other files that are kept."""
-        loose = self._strays()
-        for worktree in self._populated():
-            loose += [worktree.path / path for path in worktree.git.paths("ls-files", "-z", "--others", "--directory")]
-            if withheld := worktree.withheld():
-                self._home.kept.mkdir(mode=0o700, exist_ok=True)
-                self._kept.with_name(f"{worktree.admin_dir.name}.withheld").write_bytes(
-                    os.fsencode("\0".join(withheld))
-                )
-        kept = loose_files.keep(loose, self.path, self._kept)
+        worktrees = list(self._populated())
+        loose = [file for path in self._strays() for file in Dependencies(self.path).other_files(path)]
+        loose += self._in_empty_submodules(worktrees)
+        self._home.kept.mkdir(mode=0o700, exist_ok=True)
+        for worktree in worktrees:
+            if (clones := worktree.admin_dir / "modules").exists():
+                raise Refused(f"Submodules that you cloned would go too; push their work, then delete {clones}.")
+            loose += worktree.loose_files()
+            for note, kept in self._kept_notes(worktree):
+                if note.exists():
+                    shutil.copyfile(note, kept)
+        loose_files.keep(loose, self.path, self._kept)
         for root in self.roots:
             self.repository(root)(
                 "update-ref", f"refs/coding-jobs/kept/{Path(root.admin_dir).name}", root.commit or root.base
@@ -170,13 +194,20 @@ class Workspace:
                 self.repository(root).ask(
                     "branch", "--delete", "--force", root.branch
                 )  # git keeps one that is checked out
-        return kept
+        return len(loose)
 
     def discard(self) -> None:
         for root in self.roots:
             for worktree in [*self.submodules(root), self.worktree(root)]:
                 worktree.unregister()
         remove_folder(self.path)
+
+    def _in_empty_submodules(self, parents: list[Worktree]) -> list[Path]:
+        """Git does not look into a submodule's folder, even if nothing is checked out there."""
+        populated = {worktree.path for worktree in self._populated()}
+        folders = [folder for parent in parents for folder in parent.submodule_folders() if folder not in populated]
+        dependencies = Dependencies(self.path)
+        return [file for folder in folders if folder.resolve() == folder for file in dependencies.other_files(folder)]
 
     def _strays(self) -> list[Path]:
         """What lies beside the roots of a workspace that has several."""

@@ -16,7 +16,10 @@ from coding_jobs.confinement.filters import with_filters_confined
 from coding_jobs.errors import Refused
 from coding_jobs.git import Git, GitError
 from coding_jobs.home import Home
+from coding_jobs.workspace.dependencies import Dependencies
+from coding_jobs.workspace.generated import Generated
 from coding_jobs.workspace.staging import Survey, stage
+from coding_jobs.workspace.unfinished import how_to_end, unfinished_in
 
 _ADD_TRIES = 5
 _PARALLEL_CHECKOUT = ("-c", "checkout.workers=0", "-c", "checkout.thresholdForParallelism=2000")
@@ -50,6 +53,9 @@ class Worktree:
         self.git_dir = git_dir
         self._confine = confine
         self._withheld_list = admin_dir / "coding-jobs-withheld"
+        self._generated_list = admin_dir / "coding-jobs-generated"
+        self.notes = {"withheld": self._withheld_list, "generated": self._generated_list}  # these outlast a removal
+        self.set_up_mark = admin_dir / "coding-jobs-set-up"
 
     @property
     def exists(self) -> bool:
@@ -103,11 +109,34 @@ class Worktree:
         listed = self._withheld_list.read_bytes() if self._withheld_list.exists() else b""
         return set(filter(None, os.fsdecode(listed).split("\0")))
 
+    def generated(self) -> Generated:
+        return Generated(self.path, self._generated_list)
+
+    def loose_files(self) -> list[Path]:
+        """Those that git does not track, apart from dependencies and caches, which `setup` can make again."""
+        dependencies, untracked = Dependencies(self.path), self.git.paths("ls-files", "-z", "--others", "--directory")
+        return [file for path in untracked for file in dependencies.other_files(self.path / path)]
+
+    def submodule_folders(self) -> list[Path]:
+        entries = self.git.paths("ls-files", "-z", "--stage")
+        return [self.path / entry.partition("\t")[2] for entry in entries if entry.startswith("160000 ")]
+
+    def require_settled(self, branch: str | None) -> None:
+        """What a person left half done here is not the job's result."""
+        if operation := unfinished_in(self.admin_dir):
+            raise Refused(f"A git {operation} is unfinished in {self.path}; {how_to_end(operation)} there.")
+        if self.git("ls-files", "--unmerged"):
+            raise Refused(f"{self.path} has unresolved conflicts; resolve them and `git add` the files there.")
+        if branch and self.git.ask("symbolic-ref", "HEAD") != f"refs/heads/{branch}":
+            raise Refused(f"{self.path} is no longer on the job's branch; run `git switch {branch}` there.")
+
     def checkpoint(self, ref: str, message: str) -> Checkpoint:
         """Commit the files as they are, and point `ref` at that. No process may be at work in them."""
         (self.admin_dir / "index.lock").unlink(missing_ok=True)
         found = self._stage(self.git, self.admin_dir / "index")
         self.remove_placeholders(found)
+        generated = self.generated()
+        generated.set_changes(generated.changes.keys() - {*found.to_store, *found.deleted})  # the agent's from now on
         is_branch = ref.startswith("refs/heads/")
         has_switched = is_branch and found.branch != ref.removeprefix("refs/heads/")
         commit = tip = found.head
@@ -124,7 +153,7 @@ class Worktree:
                 self.git("update-ref", "--no-deref", "HEAD", commit)
         if has_switched:
             self.git("symbolic-ref", "HEAD", ref)
-        return Checkpoint(commit, found.left_out)
+        return Checkpoint(commit, [*found.left_out, *(f"{path} (changed by setup)" for path in generated.changes)])
 
     def peek(self) -> tuple[str, Survey]:
         """The files as a tree, read through a copy of the index, so that the checkout is left as it is."""
@@ -147,15 +176,19 @@ class Worktree:
             (self.path / placeholder).unlink()
 
     def set_files(self, commit: str, move_head: bool = True) -> None:
-        """Make the files that git knows those of `commit`."""
+        """Make the files that git knows those of `commit`. What setup changed stays, unless `commit` changes it too."""
         index = self.admin_dir / "index"
+        self._stage(self.git, index)
+        current = self.git("write-tree")
         with with_filters_confined(self.git, self.git_dir, index, self._home, self._confine, writes=True) as git:
-            git("read-tree", "--reset", "-u", commit)
+            git("read-tree", "--reset", "-u", current, commit)
         if move_head:
             self.git("update-ref", "HEAD", commit)
 
     def discard_changes(self, keep_at: str) -> list[str]:
         """Go back to HEAD, with what is undone kept at the ref `keep_at`. Returns the files concerned."""
+        generated = self.generated()
+        generated.set_changes(generated.changes)  # a check may have made them anew
         found = self._stage(self.git, self.admin_dir / "index")
         if changed := [*found.to_store, *found.deleted]:
             self.git("update-ref", keep_at, self.git.commit(self.git("write-tree"), ["HEAD"], "What a check changed"))
@@ -169,7 +202,7 @@ class Worktree:
 
     def _stage(self, git: Git, index: Path) -> Survey:
         with with_filters_confined(git, self.git_dir, index, self._home, self._confine) as reader:
-            return stage(reader, self.withheld())
+            return stage(reader, self.withheld(), self.generated().untouched())
 
     @contextmanager
     def _repository_lock(self) -> Iterator[None]:

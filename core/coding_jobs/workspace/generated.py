@@ -1,0 +1,43 @@
+"""Which files of a checkout come from setup or verify, and so are not the agent's work."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def _fingerprint(path: Path) -> str:
+    if path.is_symlink():
+        return f"link to {os.readlink(path)}"
+    if not path.is_file():
+        return "no file"
+    with path.open("rb") as file:
+        return f"{path.stat().st_mode:o} {hashlib.file_digest(file, 'sha256').hexdigest()}"
+
+
+class Generated:
+    def __init__(self, top: Path, record: Path) -> None:
+        self._top = top
+        self._record = record
+        stored = json.loads(record.read_text()) if record.exists() else {}
+        self.changes: dict[str, str] = stored.get("changes", {})  # what git would commit, with fingerprints
+        self.loose: set[str] = set(stored.get("loose", []))  # what it would not
+
+    def untouched(self) -> set[str]:
+        return {path for path, known in self.changes.items() if _fingerprint(self._top / path) == known}
+
+    def set_changes(self, paths: Iterable[str]) -> None:
+        if (changes := {path: _fingerprint(self._top / path) for path in paths}) != self.changes:
+            self.changes = changes
+            self._save()
+
+    def add_loose(self, paths: set[str]) -> None:
+        if paths - self.loose:
+            self.loose |= paths
+            self._save()
+
+    def _save(self) -> None:
+        draft = self._record.with_suffix(".new")
+        draft.write_text(json.dumps({"changes": self.changes, "loose": sorted(self.loose)}))
+        draft.replace(self._record)
