@@ -7,41 +7,15 @@ from pathlib import Path
 import pytest
 
 from coding_jobs.testing import Run, Say
+from tests.support.landing import LINES, blocked, install, reviewed
 from tests.support.machine import write_files
 from tests.support.programs import need
 from tests.support.terminal import Terminal
-
-LINES = "".join(f"line {number}\n" for number in range(20))
 
 
 @pytest.fixture(autouse=True)
 def sandbox():
     need("bwrap")
-
-
-def state(machine):
-    return (
-        machine.git("for-each-ref", "refs/heads"),
-        machine.git("status", "--porcelain"),
-        machine.git("worktree", "list"),
-    )
-
-
-def blocked(machine, *arguments):
-    """The message of a merge that must leave everything as it was."""
-    before = state(machine)
-    message = machine.cli("merge", *arguments, code=1).stderr
-    assert state(machine) == before
-    return message
-
-
-def reviewed(machine):
-    return {job["id"]: job for job in machine.json("review") if job["repo"].startswith(str(machine.folder))}
-
-
-def install(path, script):
-    write_files(path.parent, {path.name: f"#!/bin/sh\n{script}\n"})
-    path.chmod(0o755)
 
 
 def test_merge_squashes_in_order_as_the_user_and_cleans_up_so_that_it_can_be_undone(machine):
@@ -115,7 +89,7 @@ def test_a_conflict_merges_nothing_and_resolve_hands_it_to_the_session(machine, 
     first, second = machine.run("echo ours > README.md"), machine.run("Plant a quince", agent="claude-code")
     message = blocked(machine, first["id"], second["id"])
     assert "in README.md" in message
-    assert f"coding-jobs merge {second['id']} --resolve" in message
+    assert f"`coding-jobs merge {first['id']} {second['id']} --resolve`" in message
 
     model.script(Say("I did nothing."))
     idle = machine.wait(machine.cli("merge", first["id"], second["id"], "--resolve").stdout.strip())
@@ -189,6 +163,7 @@ def test_a_dependant_lands_with_or_after_its_dependency(machine, order):
     for position in order:
         machine.cli("merge", jobs[position]["id"])
     assert ((machine.repo / "a.txt").read_text(), reviewed(machine)) == ("two\n", {})
+    assert first["id"] not in [job["id"] for job in machine.api.worktrees(in_review=True)]
 
 
 def test_what_cannot_be_merged_is_refused_with_the_reason(machine):
@@ -215,7 +190,7 @@ def test_pr_pushes_the_branch_and_calls_the_forges_cli(machine, remote, program)
     assert machine.git("rev-parse", job["branch"], cwd=machine.folder / remote) == job["commit"]
     call = json.loads((machine.folder / "call").read_text())
     assert call[:2] == ["pr" if program == "gh" else "mr", "create"]
-    assert "--title=--add a" in call
+    assert ("--title=--add a" in call, reviewed(machine)) == (True, {})
     assert "````text\n@everyone ``` closes #1\n````" in call[-1]
 
 

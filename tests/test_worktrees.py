@@ -122,8 +122,8 @@ def test_start_says_when_uncommitted_changes_are_left_out(machine, name):
 def test_a_checkpoint_names_what_it_leaves_in_the_worktree(machine):
     machine.commit({"vendor/node_modules/old.js": "x", ".gitignore": "*.log\n"})
     job = machine.run(
-        "mkdir -p web/node_modules/a env/lib; touch web/node_modules/a/a.js env/pyvenv.cfg env/lib/b.py a.log;"
-        "truncate -s 51M big.bin; git init -q inner; touch inner/c vendor/node_modules/new.js kept.txt"
+        "mkdir -p web/node_modules/a env/lib/python3; touch web/node_modules/a/a.js env/pyvenv.cfg env/lib/python3/b;"
+        "truncate -s 51M big.bin; git init -q inner; touch a.log inner/c vendor/node_modules/new.js kept.txt"
     )
     assert machine.changed_files(job) == ["kept.txt", "vendor/node_modules/new.js"]
     assert [line.split()[0] for line in job["left_out"]] == ["big.bin", "env/", "inner/", "web/node_modules/"]

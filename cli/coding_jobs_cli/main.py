@@ -47,8 +47,8 @@ _COMMANDS = {
     "Results": {
         "diff": ("diff:diff", "Show what a job has changed, also while it runs."),
         "review": ("land:review", "List the unmerged results, with what to know before you merge them."),
-        "merge": ("land:merge", "Land results on their target branch, in order: all of them or none."),
-        "pr": ("land:pr", "Push a job's branch and open a pull request."),
+        "merge": ("merge:merge", "Land results on their target branch, in order: all of them or none."),
+        "pr": ("merge:pr", "Push a job's branch and open a pull request."),
         "open": ("land:open_job", "Take over a job's session and worktree in the agent's own interactive CLI."),
         "worktree": ("worktrees:app", "List, remove, restore and clean up worktrees."),
     },

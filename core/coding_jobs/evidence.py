@@ -16,7 +16,7 @@ def describe_verification(job: Mapping[str, Any]) -> str:
     ]
     words = [
         "verified with uncommitted files" if record["uncommitted_files"] else "verified",
-        changed and f"changed {' and '.join(changed)}",
+        f"changed {' and '.join(changed)}" if changed else "",
         record["created_check_files"] and "created what the check names",
     ]
     return ", ".join(filter(None, words))

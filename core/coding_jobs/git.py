@@ -83,6 +83,11 @@ class Git:
         git.environment = {**self.environment, "GIT_INDEX_FILE": str(index)}
         return git
 
+    def in_folder(self, folder: Path) -> "Git":
+        git = copy(self)
+        git.cwd, git.argv = folder, [*self.argv, f"--work-tree={folder}"]
+        return git
+
     def resolve(self, name: str) -> str | None:
         return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", name)
 

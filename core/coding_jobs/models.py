@@ -129,6 +129,8 @@ class Root(BaseModel):
     submitted: str  # the commit that the user gave, in which no agent had a hand
     base: str  # what the job's changes are counted from
     snapshots: list[str] = []  # commits in its history that hold the user's uncommitted changes
+    inherited: list[str] = []  # what its dependencies were `submitted` at
+    conflicted: dict[str, str] = {}  # the files that --resolve handed over, each with the id of its content then
     branch: str
     is_own_branch: bool = True  # False: it existed before, so it is never deleted
     target: str | None = None
@@ -138,6 +140,10 @@ class Root(BaseModel):
     path: str | None = None  # set once the checkout is complete
     commit: str | None = None
     tree: str | None = None  # in the user's own checkout, which gets no commit: the files at the job's end
+
+    def from_top(self, path: str) -> str:
+        """A path in this repository, as seen from the top of the workspace."""
+        return f"{self.name}/{path}" if self.name else path
 
 
 class Check(BaseModel):
@@ -299,7 +305,10 @@ class Worker(BaseModel):
 class RootUpdate(Strict):
     commit: str | None
     base: str
+    submitted: str
     snapshots: list[str]
+    inherited: list[str]
+    conflicted: dict[str, str]
 
 
 class WorktreeUpdate(Strict):

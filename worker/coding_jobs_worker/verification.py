@@ -36,7 +36,7 @@ class Verifier:
             if undone := await asyncio.to_thread(workspace.discard_changes):
                 progress.say("note", f"undid what verify changed: {name_files(undone)}")
             uncommitted = [
-                f"{root.name}/{path}" if root.name else path
+                root.from_top(path)
                 for root, watch in zip(roots, watches, strict=True)
                 for path in await asyncio.to_thread(watch.finish)
             ]

@@ -3,6 +3,7 @@
 import io
 import shutil
 import sys
+from collections.abc import Iterator
 from typing import IO, Annotated
 
 import typer
@@ -10,6 +11,7 @@ import typer
 from coding_jobs.git import GitError
 from coding_jobs.home import Home
 from coding_jobs.landing.results import Result
+from coding_jobs.landing.submodule_work import Span, submodule_spans
 from coding_jobs.models import Job
 from coding_jobs.text import printable
 from coding_jobs_cli.arguments import AsJson, JobId
@@ -26,6 +28,17 @@ def _show_on_terminal(patch: IO[bytes]) -> None:
         print(coloured(text, _COLOURS[text[0]]) if text[:1] in _COLOURS else text)
 
 
+def _spans(result: Result) -> Iterator[Span]:
+    """Each root, and after it what changed inside its submodules."""
+    for root in result.roots:
+        result.repository(root)  # says so if it is gone
+        tip = result.workspace.latest(root)
+        yield Span(result.workspace.worktree(root), root.base, tip)
+        for span in submodule_spans(result, root, root.base, tip):
+            is_checked_out = span.worktree.exists and span.worktree.admin_dir.is_dir()
+            yield span._replace(after=span.worktree.peek()[0]) if is_checked_out else span
+
+
 def diff(
     job_id: JobId,
     stat: Annotated[bool, typer.Option("--stat", help="Only the files and their numbers of lines.")] = False,
@@ -39,12 +52,10 @@ def diff(
     on_terminal = sys.stdout.isatty() and not as_json
     form = ["--stat"] if stat else ["--patch"] if on_terminal else ["--patch", "--binary"]
     is_empty = True
-    for root in result.roots:
-        folders = [f"--src-prefix=a/{root.name}/", f"--dst-prefix=b/{root.name}/"] if root.name else []
-        repository = result.repository(root)
-        with repository.spawn(
-            "diff-tree", "-r", "-M", *form, *folders, root.base, result.workspace.latest(root)
-        ) as git:
+    for worktree, before, after in _spans(result):
+        folder = worktree.path.relative_to(result.workspace.path)
+        prefixes = [f"--src-prefix=a/{folder}/", f"--dst-prefix=b/{folder}/"] if folder.name else []
+        with worktree.repository.spawn("diff-tree", "-r", "-M", *form, *prefixes, before, after) as git:
             assert isinstance(git.stdout, io.BufferedReader) and git.stderr
             is_empty &= not git.stdout.peek(1)
             if on_terminal:

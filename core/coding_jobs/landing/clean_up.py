@@ -11,6 +11,7 @@ from coding_jobs.disk import disk_use
 from coding_jobs.errors import CodingJobsError
 from coding_jobs.home import Home
 from coding_jobs.landing.results import Result, hold
+from coding_jobs.landing.review import inspect
 from coding_jobs.models import Job
 from coding_jobs.settings import Settings
 from coding_jobs.states import UNFINISHED
@@ -47,8 +48,10 @@ def collect(api: Api, home: Home, settings: Settings, dry_run: bool) -> Iterator
         age, path = time.time() - datetime.fromisoformat(job.finished_at).timestamp(), home.worktrees / job.worktree_id
         if path.exists() and age > settings.keep_worktrees:
             yield _remove_worktree(api, home, job, dry_run)
-        elif not path.exists() and age > settings.keep_records and job.worktree_id not in in_review:
-            yield _forget(api, home, job, dry_run)
+        elif not path.exists() and age > settings.keep_records:
+            is_unmerged = job.worktree_id in in_review and not inspect(Result(api, home, job)).is_landed
+            if not is_unmerged:
+                yield _forget(api, home, job, dry_run)
     busy = list(api.jobs(UNFINISHED, limit=10**9))
     in_use = {home.cache_of(job["owner"], job["roots"][0]["git_dir"]) for job in busy} | {
         home.job_log(j["id"]) for j in busy

@@ -3,11 +3,14 @@
 import re
 import shutil
 import subprocess
+from collections.abc import Sequence
+from pathlib import Path
 
 from coding_jobs.errors import Refused
 from coding_jobs.evidence import describe_verification
-from coding_jobs.git import GitError
+from coding_jobs.git import Git, GitError
 from coding_jobs.landing.results import Result
+from coding_jobs.landing.unresolved import require_resolved
 from coding_jobs.models import Root
 from coding_jobs.text import one_line, printable, shorten
 
@@ -23,7 +26,8 @@ def _body(result: Result) -> str:
 
 
 def _open(result: Result, root: Root, into: str | None, draft: bool) -> str:
-    git, target = result.repository(root).as_user(), result.target(root, into)[0]
+    # From the user's checkout, where .lfsconfig and relative remote addresses are theirs.
+    git, target = Git(Path(root.repo)).as_user(), result.target(root, into)[0]
     remote = git.ask("config", "remote.pushDefault") or git.ask("config", f"branch.{target}.remote") or "origin"
     if not (url := git.ask("config", f"remote.{remote}.url")):
         raise Refused(f"{root.repo} has no remote {remote!r} to push to; add one with `git remote add`.")
@@ -32,6 +36,9 @@ def _open(result: Result, root: Root, into: str | None, draft: bool) -> str:
     if not shutil.which(program):
         raise Refused(f"{program} is not installed; install it, and log in with `{program} auth login`.")
     try:
+        # Git would leave this to the pre-push hook, and we run none.
+        if git.ask("lfs", "push", "--dry-run", remote, str(root.commit)):
+            git("lfs", "push", remote, str(root.commit))
         git("push", "--quiet", "--no-follow-tags", "--", remote, f"{root.commit}:refs/heads/{root.branch}")
     except GitError as error:
         raise Refused(f"The push to {remote} did not work: {one_line(str(error), 400)}") from None
@@ -51,7 +58,7 @@ def _open(result: Result, root: Root, into: str | None, draft: bool) -> str:
     return made.stdout.strip().rpartition("\n")[2]
 
 
-def open_pull_requests(result: Result, into: str | None, draft: bool) -> list[str]:
+def open_pull_requests(result: Result, into: str | None, draft: bool, accepted: Sequence[str]) -> list[str]:
     """One for each root that has changes. Returns their addresses."""
     result.save()
     changed = [root for root in result.roots if root.commit != root.base]
@@ -59,4 +66,7 @@ def open_pull_requests(result: Result, into: str | None, draft: bool) -> list[st
         raise Refused(f"{result.job.id} changed nothing, so there is nothing to propose.")
     if any(root.snapshots for root in changed):
         raise Refused(f"A push of {result.job.id} would publish your uncommitted changes (--dirty); use merge instead.")
-    return [_open(result, root, into, draft) for root in changed]
+    require_resolved(result, accepted)
+    addresses = [_open(result, root, into, draft) for root in changed]
+    result.leave_review()  # the forge has it from here, and may land it in a form that we cannot recognise
+    return addresses

@@ -1,7 +1,28 @@
 """Preparing a worktree so that its agent can clear what blocks a merge."""
 
+from coding_jobs.errors import Refused
 from coding_jobs.landing.merge import Blocked
-from coding_jobs.workspace.combining import merge
+from coding_jobs.landing.results import Result
+from coding_jobs.landing.unresolved import content_ids
+from coding_jobs.models import Root
+from coding_jobs.workspace.combining import foreign_starts, merge
+
+
+def _bring_in(result: Result, root: Root, branch: str, target: str) -> list[str]:
+    repository, tip = result.repository(root), root.commit or root.base
+    foreign = foreign_starts(repository, root, tip, target)
+    if foreign and not root.is_own_branch:
+        raise Refused(f"{root.branch} has earlier commits that {branch} lacks; merge those with git first.")
+    tree, conflicts = merge(repository, target, tip, target, foreign)
+    if foreign:  # kept in the history without their changes, they would be undone wherever they land later
+        repository("update-ref", f"refs/coding-jobs/before-resolve/{result.job.id}", tip)
+    root.commit = repository.commit(tree, [target] if foreign else [tip, target], f"Merge {branch}")
+    root.base, root.submitted, root.snapshots, root.inherited = target, target, [], []
+    root.conflicted |= content_ids(repository, tree, conflicts)
+    worktree = result.workspace.worktree(root)
+    worktree.set_files(root.commit)
+    worktree.set_up_mark.unlink(missing_ok=True)  # the target may need other dependencies
+    return [f"{root.from_top(path)} (yours was `git show {tip[:10]}:{path}`)" for path in conflicts]
 
 
 def bring_in_target(blocked: Blocked, into: str | None) -> str:
@@ -10,22 +31,18 @@ def bring_in_target(blocked: Blocked, into: str | None) -> str:
     if not result.workspace.exists:
         result.workspace.prepare(lambda _: None, lambda _: None)
     for root in result.roots:
-        repository, tip = result.repository(root), root.commit or root.base
         branch, target = result.target(root, into)
         branches.add(branch)
-        if root.base == target:
-            continue
-        tree, found = merge(repository, target, tip, root.snapshots)
-        conflicts += [f"{root.name}/{path}" if root.name else path for path in found]
-        root.commit = repository.commit(tree, [tip, target], f"Merge {branch}")
-        root.base, root.snapshots = target, []
-        result.workspace.worktree(root).set_files(root.commit)
-    result.record()
+        if root.base != target:
+            conflicts += _bring_in(result, root, branch, target)
+            result.record()
     parts = [f"The latest {' and '.join(sorted(branches))} has been merged into your worktree."]
     if conflicts:
         parts.append(
             "These files conflict. Resolve each so that it keeps what both sides meant, and leave no conflict marker "
-            "(the first side is the target's, the second yours):\n" + "\n".join(f"- {path}" for path in conflicts[:200])
+            "(the first side is the target's, the second yours). A binary file has no markers and holds the target's "
+            "version, and a file that one side deleted holds the other's:\n"
+            + "\n".join(f"- {path}" for path in conflicts[:200])
         )
     if failure := blocked.failure:
         parts.append(

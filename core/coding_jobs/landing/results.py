@@ -10,7 +10,7 @@ from coding_jobs.api import Api
 from coding_jobs.errors import BadInput, Refused
 from coding_jobs.git import Git
 from coding_jobs.home import Home
-from coding_jobs.models import Job, Root
+from coding_jobs.models import Job, Root, RootUpdate
 from coding_jobs.workspace.lease import lease
 from coding_jobs.workspace.workspace import Workspace, count_changes
 
@@ -51,11 +51,14 @@ class Result:
 
     def record(self, **more: object) -> None:
         counts = [count_changes(self.repository(root), root.base, root.commit or root.base) for root in self.roots]
-        roots = [root.model_dump(include={"commit", "base", "snapshots"}) for root in self.roots]
+        roots = [root.model_dump(include=set(RootUpdate.model_fields)) for root in self.roots]
         changes = sum(counts[1:], counts[0]).model_dump()
         self.job = Job.model_validate(
             self._api.update_worktree(self.job.model_dump(), roots=roots, changes=changes, **more)
         )
+
+    def leave_review(self) -> None:
+        self._api.update_worktree(self.job.model_dump(), in_review=False)
 
     def title(self) -> str:
         """What the work was first asked as. A resume's prompt only says what to do next."""

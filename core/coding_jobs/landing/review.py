@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from coding_jobs.errors import CodingJobsError
+from coding_jobs.errors import CodingJobsError, Refused
 from coding_jobs.landing.checks import hook_folder
 from coding_jobs.landing.results import Result
+from coding_jobs.landing.unresolved import marked, untouched
 from coding_jobs.models import Changes, Root
-from coding_jobs.workspace.combining import merge
+from coding_jobs.workspace.combining import foreign_starts, merge
 from coding_jobs.workspace.kinds import sensitive_kinds
 from coding_jobs.workspace.workspace import count_changes
 
@@ -22,14 +24,16 @@ class Finding:
     is_landed: bool = False
     conflicts: list[str] = field(default_factory=list)  # files, with the target branch
     conflicts_with: list[str] = field(default_factory=list)  # other jobs
+    unresolved: list[str] = field(default_factory=list)  # files that --resolve handed over in vain
     touches: list[str] = field(default_factory=list)
     problem: str | None = None
     tips: dict[str, tuple[Root, str, set[str]]] = field(default_factory=dict)  # by repository: commit and files
 
 
-def _inspect(result: Result) -> Finding:
+def inspect(result: Result) -> Finding:
     finding, is_new = Finding(result), False
     try:
+        result.workspace.require_settled()
         for root in result.roots:
             repository = result.repository(root)
             tip = result.workspace.latest(root)
@@ -43,12 +47,24 @@ def _inspect(result: Result) -> Finding:
                 kind for kind in sensitive_kinds(paths, hook_folder(repository)) if kind not in finding.touches
             ]
             target = result.target(root, None)[1]
-            tree, conflicts = merge(repository, target, tip, root.snapshots)
+            tree, conflicts = merge(repository, target, tip, target, foreign_starts(repository, root, tip, target))
+            if root.conflicted:
+                still = {*marked(repository, root, tip), *untouched(repository, root, tip)}
+                finding.unresolved += map(root.from_top, sorted(still))
             finding.conflicts += conflicts
             is_new |= tree != repository.resolve(f"{target}^{{tree}}")
-        finding.is_landed = not is_new and not finding.conflicts
+        finding.is_landed = not is_new and not finding.conflicts and not finding.unresolved
     except CodingJobsError as error:
         finding.problem = str(error)
+    return finding
+
+
+def _drop_if_landed(result: Result) -> Finding:
+    """Takes a result out of `review` if its changes reached the target another way, as with a dependant."""
+    finding = inspect(result)
+    if finding.is_landed and not finding.is_edited:
+        with suppress(Refused):  # a job has started in its worktree
+            result.leave_review()
     return finding
 
 
@@ -57,7 +73,7 @@ def _clash(first: Finding, second: Finding) -> bool:
         (root, ours, our_files), (other, theirs, their_files) = first.tips[git_dir], second.tips[git_dir]
         # Only results that share a file are worth a trial merge.
         may_clash = root.target == other.target and not our_files.isdisjoint(their_files)
-        if may_clash and merge(first.result.repository(root), ours, theirs, other.snapshots).conflicts:
+        if may_clash and merge(first.result.repository(root), ours, theirs, root.submitted, other.snapshots).conflicts:
             return True
     return False
 
@@ -65,7 +81,7 @@ def _clash(first: Finding, second: Finding) -> bool:
 def review(results: Sequence[Result]) -> list[Finding]:
     """Without those whose changes are on their target already."""
     with ThreadPoolExecutor(4) as pool:
-        findings = [finding for finding in pool.map(_inspect, results) if not finding.is_landed]
+        findings = [finding for finding in pool.map(_drop_if_landed, results) if not finding.is_landed]
         rivals = [
             pair for pair in combinations(findings, 2) if pair[0].result.job.id not in pair[1].result.job.candidates
         ]

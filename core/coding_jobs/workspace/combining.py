@@ -7,6 +7,7 @@ from coding_jobs.errors import Refused
 from coding_jobs.git import Git, GitError
 from coding_jobs.models import Job, Root
 from coding_jobs.text import one_line
+from coding_jobs.workspace.attributes import with_attributes_of
 
 LANDED_TRAILER = "Coding-Jobs-Commit"
 
@@ -25,7 +26,13 @@ def name_files(paths: Sequence[str]) -> str:
     return ", ".join(one_line(path, 120) for path in paths[:5]) + more
 
 
-def merge(repository: Git, ours: str, theirs: str, already_had: Sequence[str] = ()) -> Merge:
+def foreign_starts(repository: Git, root: Root, tip: str, target: str) -> list[str]:
+    """Commits that the job or its dependencies were started from, and that the target lacks. They are not its work."""
+    unlanded = set(repository("rev-list", tip, "--not", target, "--").split())
+    return [start for start in dict.fromkeys([root.submitted, *root.inherited, *root.snapshots]) if start in unlanded]
+
+
+def merge(repository: Git, ours: str, theirs: str, attributes_from: str, already_had: Sequence[str] = ()) -> Merge:
     """`already_had` are commits in `theirs` whose changes must not come along."""
     # A squash leaves no trace in the history, so a trailer says which commit it stands for.
     trailers = repository("log", f"--format=%(trailers:key={LANDED_TRAILER},valueonly)", ours, "--not", theirs, "--")
@@ -34,7 +41,10 @@ def merge(repository: Git, ours: str, theirs: str, already_had: Sequence[str] = 
         already_had = [*already_had, *(line.split()[0] for line in kinds.splitlines() if line.endswith(" commit"))]
     if already_had:
         ours = repository.commit(f"{ours}^{{tree}}", [ours, *already_had], "A stand-in that sets the merge base")
-    with repository.spawn("merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs) as git:
+    with (
+        with_attributes_of(repository, attributes_from) as merging,
+        merging.spawn("merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs) as git,
+    ):
         output, complaint = git.communicate()
     if git.returncode == 129:
         raise Refused("Merging needs git 2.38 or later; upgrade it.")
@@ -56,10 +66,12 @@ def start_from_results(repository: Git, root: Root, dependencies: Sequence[Job])
     combined = root.base if own_snapshots else None
     for commit, (job, theirs) in results.items():
         root.snapshots += [snapshot for snapshot in theirs.snapshots if snapshot not in root.snapshots]
+        root.inherited = sorted({*root.inherited, *theirs.inherited, theirs.submitted})
+        root.conflicted |= theirs.conflicted
         if not combined:
             combined = commit
             continue
-        tree, conflicts = merge(repository, combined, commit)
+        tree, conflicts = merge(repository, combined, commit, root.submitted)
         if conflicts:
             raise Conflict(
                 f"The result of {job.id} conflicts with what else this job starts from, in {name_files(conflicts)}; "

@@ -15,6 +15,9 @@ _CHECK_FILES = re.compile(
     r"|conftest\.py|noxfile\.py|Cargo\.toml|build\.rs|\.?ruff\.toml|tsconfig\.json|\.eslintrc[^/]*"
     r"|(jest|vitest|eslint|playwright)\.config\.\w+)$"
 )
+_DEPENDENCY_FILES = re.compile(
+    r"(^|/)(package\.json|pyproject\.toml|Cargo\.toml|Gemfile|go\.(mod|sum)|requirements[^/]*\.txt)$|[.-]lock(\.\w+)?$"
+)
 # What runs, or is obeyed, on the user's machine or in CI once it is merged.
 _SENSITIVE = {
     "hooks": re.compile(
@@ -29,6 +32,10 @@ _SENSITIVE = {
         r"|((AGENTS|CLAUDE|GEMINI)[.\w]*\.md|\.mcp\.json|opencode\.jsonc?|\.coding-jobs\.toml|\.worktreeinclude)$)"
     ),
 }
+
+
+def declares_dependencies(path: str) -> bool:
+    return bool(_DEPENDENCY_FILES.search(path))
 
 
 def tests_among(paths: Iterable[str]) -> list[str]:

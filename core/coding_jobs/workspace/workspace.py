@@ -135,7 +135,7 @@ class Workspace:
                         left = module.checkpoint(f"refs/coding-jobs/work/{module.admin_dir.name}", message).left_out
                         left_out += [f"{module.path.relative_to(self.path)}/{path}" for path in left]
                 root.commit, left = worktree.checkpoint(f"refs/heads/{root.branch}", message)
-                left_out += [f"{root.name}/{path}" if root.name else path for path in left]
+                left_out += map(root.from_top, left)
             changes += count_changes(worktree.repository, root.base, root.tree or root.commit or root.base)
         if not self.is_users_own:
             with_submodules = [each for each in self._populated() if (each.path / ".gitmodules").exists()]
@@ -160,7 +160,7 @@ class Workspace:
         """At the last checkpoint, from the top of the workspace."""
         tip = root.tree or root.commit or root.base
         paths = self.repository(root).paths("diff-tree", "-r", "-z", "--name-only", *options, root.base, tip)
-        return [f"{root.name}/{path}" for path in paths] if root.name else paths
+        return list(map(root.from_top, paths))
 
     def included_files(self) -> list[Path]:
         return [worktree.path / path for worktree in map(self.worktree, self.roots) for path in worktree.withheld()]
