@@ -33,10 +33,12 @@ def test_unfinished_git_work_on_either_side_is_refused(machine):
 def test_conflicts_that_the_agent_left_alone_do_not_land(machine, model):
     need("claude", "bwrap", "socat")
     machine.commit({"crlf": b"a\r\n", "binary": b"a\0", "old": LINES, "gone": "a\n"})
+    machine.commit({"dropped": ""})
     model.script(
         Run(r"printf 'b\r\n' > crlf; printf 'b\0' > binary; mv old new; sed -i 1s/l/b/ new; rm gone"), Say(".")
     )
     job, later = machine.run("Go", agent="claude-code"), machine.run("touch later")
+    machine.git("reset", "--hard", "HEAD~")
     machine.commit({"crlf": b"c\r\n", "binary": b"c\0", "old": "c" + LINES, "gone": "c\n"})
     model.script(Run("echo more | tee -a crlf new"), Say("."))
     handed = machine.cli("merge", job["id"], later["id"], "--into", "main", "--keep", "--resolve")
@@ -46,7 +48,8 @@ def test_conflicts_that_the_agent_left_alone_do_not_land(machine, model):
     assert "conflict markers in crlf, new" in machine.cli("pr", idle["id"], code=1).stderr
     write_files(Path(idle["worktree_path"]), {"crlf": "both", "new": "both"})
     assert "never touched the conflict in binary;" in machine.cli("merge", idle["id"], "--accept=gone", code=1).stderr
-    machine.cli("merge", idle["id"], "--accept=gone", "--accept=binary")
+    machine.cli("merge", idle["id"], "--accept=gone", "--accept=binary", "--no-squash")
+    assert machine.git("log", "--full-history", "--", "dropped") == ""
 
 
 def test_only_the_jobs_own_changes_and_its_dependencies_land(machine):

@@ -102,3 +102,10 @@ def test_a_pass_that_may_rest_on_the_agents_ignored_files_says_so(machine):
     job = machine.run(script, "--verify", "sh app.sh && date > lib/report")
     assert (job["verify"]["uncommitted_files"], job["left_out"]) == (["lib/u.sh"], ["lib/u.sh (ignored)"])
     assert "verified with uncommitted files, created what the check names" in machine.cli("list", "--limit", "1").stdout
+
+
+def test_what_verify_changed_is_undone_in_a_repository_with_filters_too(machine):
+    machine.git("config", "filter.same.clean", "cat")
+    machine.commit({".gitattributes": "*.txt filter=same", "a.txt": "a", ".coding-jobs.toml": 'setup = "touch made"'})
+    job = machine.run("touch b.txt", "--verify", "echo junk | tee a.txt c.txt", agent="confined")
+    assert machine.git("status", "--porcelain", cwd=job["worktree_path"]) == "?? made"
