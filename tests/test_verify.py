@@ -2,6 +2,7 @@
 
 import pytest
 
+from coding_jobs.reports import report
 from coding_jobs.testing import Hold, Say, Write
 from tests.support.programs import need
 from tests.support.waiting import until
@@ -101,6 +102,7 @@ def test_a_pass_that_may_rest_on_the_agents_ignored_files_says_so(machine):
     script = "mkdir node_modules; touch node_modules/x lib/report lib/u.sh; echo '. lib/u.sh' > app.sh"
     job = machine.run(script, "--verify", "sh app.sh && date > lib/report")
     assert (job["verify"]["uncommitted_files"], job["left_out"]) == (["lib/u.sh"], ["lib/u.sh (ignored)"])
+    assert "verify: passed with uncommitted files" in report(job)
     assert "verified with uncommitted files, created what the check names" in machine.cli("list", "--limit", "1").stdout
 
 

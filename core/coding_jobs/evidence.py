@@ -4,6 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 
+def describe_outcome(record: Mapping[str, Any]) -> str:
+    """The short form, for notices and reports."""
+    if not record["passed"]:
+        return "failed"
+    return "passed with uncommitted files" if record["uncommitted_files"] else "passed"
+
+
 def describe_verification(job: Mapping[str, Any]) -> str:
     """With whatever makes a pass worth less, or a failure not the job's fault."""
     record = job["verify"]

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from coding_jobs.evidence import describe_outcome
+
 _EVENTS = {"request": "is waiting for you", "login": "needs a new login", "schedule": "needs attention"}
 
 
@@ -13,7 +15,7 @@ def headline(notice: Mapping[str, Any]) -> str:
         files = f"{changes['files']} file{'s' * (changes['files'] != 1)}"
         facts.append(f"{files} +{changes['insertions']} -{changes['deletions']}")
     if verify:
-        facts.append("verify passed" if verify["passed"] else "verify failed")
+        facts.append(f"verify {describe_outcome(verify)}")
     return f"{subject} {_EVENTS.get(notice['kind'], notice['status'])}" + (f" ({'; '.join(facts)})" if facts else "")
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from coding_jobs.evidence import describe_outcome
 from coding_jobs.text import printable, shorten
 
 _ANSWER_CHARACTERS = 20_000
@@ -11,7 +12,7 @@ _PROGRESS_LINES = 8
 def _verification(job: dict[str, Any]) -> str | None:
     if not job["verify"]:
         return "not verified" if job["changes"]["files"] else None
-    return "passed" if job["verify"]["passed"] else "failed"
+    return describe_outcome(job["verify"])
 
 
 def report(job: dict[str, Any]) -> str:
