@@ -125,9 +125,19 @@ def test_every_form_of_batch_file_reads_alike(name, text):
     assert parse_batch(text, Path(name)) == [{"prompt": "no"}, {"prompt": "fix: this"}]
 
 
-def test_yaml_under_another_name_is_not_taken_for_lines():
-    with pytest.raises(BadInput, match="looks like YAML"):
-        parse_batch("- prompt: a\n  agent: sh\n", Path("jobs.txt"))
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("jobs.txt", "- prompt: a\n  agent: sh\n", "looks like YAML"),
+        ("jobs.yaml", "- prompt: a\n\tagent: sh\n", "Line 2 .* not tabs"),
+        ("jobs.yaml", "```yaml\n- a\n```\n", "Line 1 .* remove the ```"),
+        ("jobs.jsonl", '"a"\n\n{"prompt" "b"}\n', "Line 3 .* column 11"),
+        ("jobs.json", '[\n"a",\nb]', "Line 3 "),
+    ],
+)
+def test_a_batch_file_that_cannot_be_read_gets_its_cause(name, text, cause):
+    with pytest.raises(BadInput, match=cause):
+        parse_batch(text, Path(name))
 
 
 def test_best_of_shows_all_candidates_verified_and_non_empty_first(machine):

@@ -18,9 +18,10 @@ def _yaml_entries(text: str, name: str) -> list[object]:
         document = yaml.load(text, Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader))
     except yaml.YAMLError as error:
         line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
-        raise BadInput(
-            f"Line {line} of {name} is not valid YAML; put quotes around a prompt with a colon in it."
-        ) from None
+        written = "".join(text.splitlines()[line - 1 : line])
+        fix = "put quotes around a prompt with a colon in it"
+        fix = "indent with spaces, not tabs" if "\t" in written else "remove the ``` lines" if "```" in written else fix
+        raise BadInput(f"Line {line} of {name} is not valid YAML; {fix}.") from None
     if isinstance(document, dict):
         document = _lower_keys(document)
         defaults, jobs = document.pop("defaults", {}), document.pop("jobs", None)
@@ -44,8 +45,9 @@ def _as_mapping(entry: str | dict[object, object]) -> Json:
 def _json_line(line: str, number: int, name: str) -> object:
     try:
         return json.loads(line)
-    except ValueError as error:
-        raise BadInput(f"Line {number} of {name} is not valid JSON ({error}); fix it.") from None
+    except json.JSONDecodeError as error:
+        place = f"Line {number + error.lineno - 1} of {name}"
+        raise BadInput(f"{place} is not valid JSON ({error.msg}, column {error.colno}); fix it.") from None
 
 
 def _normalised(entry: object, number: int) -> Json:
@@ -77,7 +79,7 @@ def parse_batch(text: str, path: Path) -> list[Json]:
         entries = []
     elif ending in (".yaml", ".yml") or lines[0][1] in ("---", "jobs:", "defaults:"):
         entries = _yaml_entries(text, name)
-    elif ending == ".json" and lines[0][1].startswith("["):
+    elif ending in (".json", ".jsonl", ".ndjson") and lines[0][1].startswith("["):
         entries = list(_json_line(text, 1, name))  # type: ignore[call-overload]
     elif ending in (".jsonl", ".ndjson") or lines[0][1].startswith("{"):
         entries = [_json_line(line, number, name) for number, line in lines]
