@@ -129,6 +129,17 @@ def test_a_failing_channel_delays_no_other_and_is_retried_then_shown(machine, re
     assert (len(receiver.at(f"/{moved}")), receiver.at("/elsewhere")) == (2, [])
 
 
+def test_one_jobs_wrong_token_holds_up_no_other_jobs_notice(machine, receiver):
+    name = unique("team")
+    machine.cli("up")
+    machine.configure(webhook(name, receiver.url + "/${env:TOKEN}"))
+    receiver.answers["/wrong"] += [(401, {}, "")] * 100
+    jobs = [machine.run("true", "--notify", name, env={"TOKEN": token}) for token in ("wrong", "right")]
+    assert receiver.wait_for("/right")[0].json["data"]["job_id"] == jobs[1]["id"]
+    receiver.answers["/wrong"].clear()
+    until(lambda: name not in str(machine.api.status()["notice_problems"]))
+
+
 def test_no_notice_is_lost_or_repeated_in_a_feed_when_the_dispatcher_and_redis_are_killed(own_machine, receiver):
     machine = own_machine
     machine.configure(webhook("ci", receiver.url + "/${env:HOOK_PATH}") + webhook("down", f"{receiver.url}/down"))

@@ -55,9 +55,9 @@ class NoticeStore(Connection):
         (seconds, micros), due = self.redis.pipeline().time().zrange("cj:outbox", 0, -1, withscores=True).execute()
         return {destination: at - seconds - micros / 1e6 for destination, at in due}
 
-    def next_delivery(self, destination: str) -> Delivery | None:
+    def next_delivery(self, destination: str, skip: int = 0) -> Delivery | None:
         queue = f"cj:outbox:{destination}"
-        batch = self.redis.pipeline().zrange(queue, 0, 0).hget("cj:outbox_failures", destination).zcard(queue)
+        batch = self.redis.pipeline().zrange(queue, skip, skip).hget("cj:outbox_failures", destination).zcard(queue)
         first, failures, waiting = batch.execute()
         fields = first and self.redis.hgetall(f"cj:notice:{first[0]}")
         return Delivery(destination, _notice(fields), int(failures or 0), waiting) if fields else None

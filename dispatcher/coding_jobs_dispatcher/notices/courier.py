@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from contextlib import suppress
+from typing import Literal
 
 from coding_jobs.errors import CodingJobsError
 from coding_jobs.home import Home
@@ -20,7 +21,7 @@ from coding_jobs_dispatcher.notices.sender import NotDelivered
 from coding_jobs_dispatcher.planner import Inheritance
 from coding_jobs_dispatcher.schedules.definition import ScheduledJob
 
-_MOST_AT_ONCE = 256
+_MOST_AT_ONCE, _MOST_SKIPPED = 256, 1000
 _LONGEST_PAUSE, _LONGEST_ASKED_PAUSE = 900, 3600
 _SHORTEST_BLOCK = 0.01  # to Redis, 0 is for ever
 _OUTAGE_PAUSE = 0.2
@@ -53,22 +54,32 @@ class Courier:
     def _serve(self, destination: str) -> None:
         with suppress(*OUTAGES):  # what is not settled stays in the outbox
             try:
-                while (delivery := self._store.next_delivery(destination)) and self._deliver(delivery):
-                    pass
+                self._deliver_all(destination)
             finally:
                 self._busy.remove(destination)
             self._store.wake_courier()
 
-    def _deliver(self, delivery: Delivery) -> bool:
-        """False if the destination is to be left alone for a while."""
-        retries = CHANNEL_RETRIES
+    def _deliver_all(self, destination: str) -> None:
+        """In order, except that notices whose token is denied do not hold up those that have another."""
+        denied: list[dict[str, str]] = []
+        skipped = 0
+        while skipped < _MOST_SKIPPED and (delivery := self._store.next_delivery(destination, skipped)):
+            if denied and self._environment(delivery.notice) in denied:
+                skipped += 1
+            elif (outcome := self._deliver(delivery)) == "denied":
+                denied.append(self._environment(delivery.notice))
+            elif outcome == "paused":
+                return
+
+    def _deliver(self, delivery: Delivery) -> Literal["settled", "denied", "paused"]:
+        retries, is_denied = CHANNEL_RETRIES, False
         pause: float = min(2**delivery.failures, _LONGEST_PAUSE)
         try:
             channel = channel_of(delivery.destination, self._configuration.current())
             retries = channel.retries
             open_sender(delivery.destination, channel, self._environment(delivery.notice)).send(delivery.notice)
         except NotDelivered as failure:
-            problem, retries = str(failure), 0 if failure.is_final else retries
+            problem, retries, is_denied = str(failure), 0 if failure.is_final else retries, failure.is_denied
             pause = max(pause, min(failure.retry_after, _LONGEST_ASKED_PAUSE))
         except CodingJobsError as error:
             problem = str(error)
@@ -76,13 +87,13 @@ class Courier:
             problem = f"Sending failed with {type(error).__name__}; check the channel's settings in config.toml."
         else:
             self._settle(delivery, "delivered")
-            return True
+            return "settled"
         _log.warning("%s did not reach %s: %s", delivery.notice.id, delivery.destination, problem)
         if delivery.failures < retries:
             self._settle(delivery, "failed", f"{problem} It will be tried again.", pause)
-            return False
+            return "denied" if is_denied else "paused"
         self._settle(delivery, "given_up", f"{problem} It was given up.")
-        return True
+        return "settled"
 
     def _settle(self, delivery: Delivery, outcome: Outcome, problem: str = "", pause: float = 0) -> None:
         """Waits for Redis, or with a full disk the same notice would be sent over and over."""

@@ -7,6 +7,8 @@ from coding_jobs.models import Notice
 ANSWER_SECONDS = 15
 # These are about the message itself, or say that the address is gone for good.
 _FINAL_STATUSES = (400, 410, 413)
+# These may be about the token that one job's submitter had.
+_DENYING_STATUSES = (401, 403, 404)
 
 
 class NotDelivered(Exception):
@@ -16,6 +18,7 @@ class NotDelivered(Exception):
         answer = f"It answered with HTTP {status}" if status else "It could not be reached, or refused the message"
         super().__init__(f"{answer}; check the service, and the channel's settings in config.toml.")
         self.is_final = status in _FINAL_STATUSES
+        self.is_denied = status in _DENYING_STATUSES
         self.retry_after = retry_after
 
 
