@@ -187,9 +187,9 @@ def throughput(machine):
 
     def bare():
         # Without the lock, simultaneous adds fail on each other's half-written files.
-        add = f"flock {machine.folder}/lock git worktree add -q --no-checkout -b b$0 ../b$0"
+        add = f"flock {machine.folder}/lock git worktree add -q --no-checkout -b job-$0 ../job-$0"
         commit = "git add -A && git -c user.name=a -c user.email=a@localhost commit -qm x"
-        steps = f"{add} && cd ../b$0 && git reset -q --hard && {script} && {commit}"
+        steps = f"{add} && cd ../job-$0 && git reset -q --hard && {script} && {commit}"
         numbers = "".join(f"{next(_numbers)}\n" for _ in range(60))
         subprocess.run(
             ["xargs", "-P4", "-n1", "sh", "-c", steps], input=numbers, text=True, cwd=machine.repo, check=True
