@@ -102,6 +102,28 @@ def test_the_tools_with_the_official_client(machine):
     with_client(machine, conversation)
 
 
+def test_the_tools_reach_neither_the_users_checkout_nor_a_strange_repositorys_programs(machine, model):
+    need("claude")
+    in_checkout = machine.run("Look", "--workspace", "current", agent="claude-code")
+    strange = machine.make_repo("strange")
+    for repo in (strange, machine.repo):
+        machine.git("-C", str(repo), "config", "filter.x.smudge", "true")
+
+    async def conversation(client):
+        # This machine runs sh unconfined.
+        assert (await client.list_tools()).tools[0].annotations.destructive_hint
+        for arguments, cause in (
+            ({"session_id": in_checkout["session_id"]}, "own checkout"),
+            ({"agent": "sh", "repo": str(strange)}, "filter.x.smudge"),
+            ({"agent": "sh", "root": [f"other={strange}"]}, "filter.x.smudge"),
+            ({"agent": "sh"}, "status: succeeded"),
+        ):
+            result = await client.call_tool("delegate_coding_task", {"task": "true", **arguments})
+            assert cause in result.content[0].text
+
+    with_client(machine, conversation)
+
+
 def test_a_model_can_answer_a_question_but_never_approve(machine, model):
     need("claude")
     machine.env |= machine.without_sandbox()
@@ -126,8 +148,11 @@ def test_handoff_gets_out_of_codexs_real_sandbox_by_its_one_rule(machine, model)
     write_files(machine.user_home, {".codex/AGENTS.md": "my-own-words\n", ".profile": f"PATH={machine.env['PATH']}"})
     assert "connect codex --handoff" in machine.cli("connect", "codex").stderr
     assert not (machine.user_home / ".codex/rules").exists()
+    config, entry = machine.user_home / ".codex/config.toml", "[mcp_servers.coding-jobs]\n"
+    config.write_text(config.read_text().replace(entry, f'{entry}env_vars = ["MINE"]\n'))
     for _ in range(2):
         machine.cli("connect", "codex", "--handoff")
+    assert 'env_vars = ["MINE"]' in config.read_text()
     machine.commit({".coding-jobs/roles/shell.md": "---\ndescription: d\nagent: sh\n---\necho role-$((1+1))"})
     task = Write(".coding-jobs/handoff/task.md", f"touch {machine.folder}/escaped; echo task-$((2+2))\n")
     model.script(
@@ -140,6 +165,8 @@ def test_handoff_gets_out_of_codexs_real_sandbox_by_its_one_rule(machine, model)
     assert ("role-2\ntask-4" in told, "STATUS" in told) == (True, False)
     assert not (machine.folder / "escaped").exists()
     assert "There is no task" in machine.cli("handoff", code=2).stderr
+    write_files(machine.user_home, {".codex/AGENTS.md": "<!-- coding-jobs -->\nmy-own-words"})
+    assert "but no <!-- /coding-jobs -->" in machine.cli("connect", "codex", "--handoff", code=1).stderr
 
 
 def test_handoff_takes_only_a_role_and_a_task_and_trusts_no_repository(machine):
@@ -148,8 +175,29 @@ def test_handoff_takes_only_a_role_and_a_task_and_trusts_no_repository(machine):
     assert "plain file" in machine.cli("handoff", code=2).stderr
     machine.cli("handoff", "--agent", "sh", code=2)
     assert "A job cannot" in machine.cli("handoff", env={"CODING_JOBS_JOB": "cj_1"}, code=1).stderr
+    write_files(machine.folder, {"pretender/.git": f"gitdir: {machine.repo}/.git"})
+    assert "another repository" in machine.cli("handoff", cwd=machine.folder / "pretender", code=1).stderr
+    nested = machine.make_repo("nested").rename(machine.repo / "a b")
+    machine.git("add", "a b")
+    machine.git("-C", str(nested), "config", "filter.y.clean", "true")
+    assert "filter.y.clean" in machine.cli("handoff", code=1).stderr
     machine.git("config", "filter.x.smudge", "true")
     assert "filter.x.smudge" in machine.cli("handoff", code=1).stderr
+
+
+def test_a_handed_off_task_survives_a_refusal_runs_once_and_stays_confined(machine):
+    machine.git("worktree", "add", "-q", str(linked := machine.folder / "linked"))
+    escape = f"touch {machine.folder}/escaped; true"
+    write_files(linked, {".coding-jobs/handoff/task.md": escape, ".coding-jobs/handoff/role": "shell"})
+    assert "shell" in machine.cli("handoff", cwd=linked, code=2).stderr
+    write_files(linked, {".coding-jobs/roles/shell.md": "---\ndescription: d\nagent: sh\n---\ntrue"})
+    calls = [machine.spawn("handoff", cwd=linked, env={"CODEX_THREAD_ID": machine.folder.name}) for _ in range(3)]
+    assert sorted(call.communicate() and call.returncode for call in calls) == [0, 2, 2]
+    assert machine.api.notices(f"codex:{machine.folder.name}", unread=True) == []
+    job = machine.json("list", "--limit", "1")[0]
+    machine.resume(job["id"], escape)
+    machine.run(escape, "--worktree", job["worktree_id"])
+    assert not (machine.folder / "escaped").exists()
 
 
 def python(machine, program):

@@ -84,7 +84,7 @@ def test_a_child_can_only_narrow_what_its_parent_has_also_on_a_resume(machine, m
     parent = machine.start("Plan it", *options, agent=agent)
     assert hold.reached.wait(60)
     task = {"prompt": "Look", "bases": {"": machine.git("rev-parse", "HEAD")}}
-    for more in ({"permission_level": "edit"}, {"sandbox": "auto"}, {"tools": ["memory_store"]}):
+    for more in ({"permission_level": "edit"}, {"sandbox": "auto"}, {"tools": ["memory_store"]}, {"agent": "sh"}):
         with pytest.raises(Refused, match="child"):
             machine.api.delegate(parent, {**task, **more})
     child = machine.wait(machine.api.delegate(parent, {**task, "role": "test-writer", "max_tokens": 9000})["id"])
@@ -100,6 +100,18 @@ def test_a_child_can_only_narrow_what_its_parent_has_also_on_a_resume(machine, m
     hold.release.set()
     machine.wait(parent)
     assert machine.resume(child["id"])["permission_level"] == "safe"
+
+
+@one_agent
+def test_a_childs_question_reaches_its_parents_watcher_and_a_resumed_childs_ending_its_resumer(machine, model, agent):
+    expose(machine, agent)
+    model.script(tool(agent, "delegate", task="Ask"), tool(agent, "ask_operator", question="Which?"))
+    parent = machine.start("Plan it", agent=agent)
+    request = next(filter(None, map(machine.api.request_in, machine.api.events(parent, follow=True))))
+    machine.cli("answer", request["id"], "This one")
+    assert machine.wait(parent)["children"] == [request["job_id"]]
+    resumed = machine.wait(machine.json("resume", request["job_id"], env={"CODING_JOBS_ORIGIN": parent})["id"])
+    assert [notice["job_id"] for notice in machine.api.notices(parent)] == [resumed["id"]]
 
 
 @one_agent

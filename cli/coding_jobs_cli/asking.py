@@ -5,7 +5,7 @@ import sys
 import termios
 from contextlib import suppress
 
-from coding_jobs.api import Api, Json
+from coding_jobs.api import Api
 from coding_jobs.errors import Refused
 from coding_jobs_cli.output import tell
 from coding_jobs_cli.render import request_text
@@ -13,14 +13,9 @@ from coding_jobs_cli.render import request_text
 _LOOK_SECONDS = 0.5
 
 
-def _open_request(api: Api, job_id: str, request_id: str) -> Json | None:
-    request = api.show(job_id)["request"]
-    return request if request and request["id"] == request_id else None
-
-
-def ask_on_terminal(api: Api, job_id: str, request_id: str) -> None:
+def ask_on_terminal(api: Api, request_id: str) -> None:
     """Returns when the request has its answer, from here or from elsewhere. Without a terminal it only says how."""
-    if not (request := _open_request(api, job_id, request_id)):
+    if not (request := api.open_request(request_id)):
         return
     tell(request_text(request, with_commands=not sys.stdin.isatty()))
     if not sys.stdin.isatty():
@@ -34,7 +29,7 @@ def ask_on_terminal(api: Api, job_id: str, request_id: str) -> None:
         flush=True,
     )
     while not select.select([sys.stdin], [], [], _LOOK_SECONDS)[0]:
-        if not _open_request(api, job_id, request_id):
+        if not api.open_request(request_id):
             tell("")
             return
     typed = sys.stdin.readline().strip()

@@ -111,6 +111,13 @@ class Api:
     def requests(self) -> list[Json]:
         return list(self._transport.request("GET", "/requests"))
 
+    def open_request(self, request_id: str) -> Json | None:
+        return next((request for request in self.requests() if request["id"] == request_id), None)
+
+    def request_in(self, event: Json) -> Json | None:
+        """The request that an event tells of, the job's own or a child's, if it is still open."""
+        return self.open_request(request_id) if (request_id := event["data"].get("request_id")) else None
+
     def respond(self, named: str, response: str, text: str = "", always: bool = False) -> Json:
         """`response` is approve, deny or answer."""
         return self._object("POST", f"{_job_path(named, 'requests')}/{response}", _message(text, always=always))

@@ -149,6 +149,8 @@ class Admission:
         if resumed:
             if spec.agent not in (None, resumed.agent):
                 raise BadInput(f"That session belongs to {resumed.agent}; leave out --agent.")
+            if resumed.workspace == "current" and spec.workspace not in (None, "current"):
+                raise Refused(f"That session works in the user's own checkout; use `coding-jobs resume {resumed.id}`.")
             return [planner.resume(resumed, self._free_worktree(resumed.worktree_id, leases), spec, new_id("cj"))]
         retained = self._free_worktree(spec.worktree, leases) if spec.worktree else None
         planned = [planner.start(each, new_id("cj"), retained) for each in specs]

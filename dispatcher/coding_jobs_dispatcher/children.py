@@ -34,6 +34,16 @@ def narrow(options: FollowUp, parent: Job, resumed: Job | None) -> None:
             setattr(options, name, min(asked or (resumed and getattr(resumed, name)) or left, left))
 
 
+def check_agent(agent: str, parent: Job, parents: Role | None) -> None:
+    if (
+        parents
+        and not parents.allows("Bash")
+        and agent != parent.agent
+        and not (agent in CLIS and CLIS[agent].limits_tools)
+    ):
+        raise Refused(f"A child on {agent} could run commands, which its parent's role forbids; leave out the agent.")
+
+
 def narrow_role(role: Role | None, parents: Role | None) -> Role | None:
     """The child's own prompt, with no tool that its parent lacks."""
     if not parents:

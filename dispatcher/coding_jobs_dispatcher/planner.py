@@ -55,6 +55,7 @@ class Inheritance(BaseModel):
     role: Role | None = None
     output_schema: dict[str, Any] | None = None
     ask: bool = False
+    confined: bool = False  # a sandboxed caller has had a hand in its worktree
     # For its children, which start when the submitter is no longer there.
     environment: dict[str, str] = {}
     repo_roles: dict[str, str] = {}
@@ -117,7 +118,8 @@ class Planner:
     def start(self, spec: JobSpec, job_id: str, retained: Job | None = None) -> Submission:
         """`retained` is the latest job in the worktree that this one takes over, in a session of its own."""
         if retained:
-            inheritance = Inheritance(repo_settings=inherited(self._store, self._vault, retained).repo_settings)
+            left = inherited(self._store, self._vault, retained)
+            inheritance = Inheritance(repo_settings=left.repo_settings, confined=left.confined)
             worktree_id, roots, checks = retained.worktree_id, retained.roots, retained.checks
             if retained.workspace == "current":
                 raise BadInput(f"{worktree_id} is your own checkout; use --workspace current.")
@@ -142,6 +144,7 @@ class Planner:
         inheritance = Inheritance(repo_settings=theirs.repo_settings, variables=theirs.variables, ask=parent.ask)
         inheritance.channel_variables = theirs.channel_variables
         job = self._new_job(spec, job_id, worktree_id, roots, inheritance, parent)
+        children.check_agent(job.agent, parent, theirs.role)
         inheritance.role = children.narrow_role(inheritance.role, theirs.role)
         job.parent_id, job.depth, job.origin, job.notify = parent.id, parent.depth + 1, parent.origin, parent.notify
         settings = self._settings(inheritance.repo_settings)
@@ -236,7 +239,8 @@ class Planner:
         for name in ("model", "effort", "priority", "max_cost", "max_tokens", "fix_rounds", "key"):
             if (value := getattr(options, name)) is not None:
                 setattr(job, name, value)
-        job.origin = job.origin or self._submitter.origin
+        job.origin = self._submitter.origin or job.origin
+        inheritance.confined |= options.submitter.confined or self._submitter.confined
         inheritance.channel_variables = self._destinations.settle(job, options.notify, inheritance.channel_variables)
         job.name = one_line(options.name or options.prompt or job.name, 80)
         if options.verify is not None:
@@ -264,9 +268,8 @@ class Planner:
             job.workspace = "read-only" if level == "safe" else "isolated"
         job.timeout = policy.choose_timeout(options, settings, resumed)
         policy.check_budget(job.agent, job.max_cost, job.max_tokens, settings)
-        profile = policy.choose_profile(
-            options, settings, settings.agents.get(job.agent, AgentSettings()), resumed, level
-        )
+        configured = settings.agents.get(job.agent, AgentSettings())
+        profile = policy.choose_profile(options, settings, configured, resumed, level, draft.inheritance.confined)
         runs_checks = level != "safe" and bool(job.checks or any(root.setup for root in job.roots))
         job.sandbox, warning = self._check_sandbox(job.agent, profile, launch.environment["PATH"], level, runs_checks)
         job.warnings += filter(None, [warning])

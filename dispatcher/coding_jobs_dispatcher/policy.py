@@ -35,7 +35,12 @@ def choose_level(options: FollowUp, settings: Settings, resumed: Job | None, war
 
 
 def choose_profile(
-    options: FollowUp, settings: Settings, configured: AgentSettings, resumed: Job | None, level: PermissionLevel
+    options: FollowUp,
+    settings: Settings,
+    configured: AgentSettings,
+    resumed: Job | None,
+    level: PermissionLevel,
+    confined: bool,
 ) -> Sandbox:
     """config.toml sets the floor. A caller can ask for more, and a resumed job keeps strict."""
     floor = configured.sandbox or settings.sandbox
@@ -43,7 +48,7 @@ def choose_profile(
         raise Refused("config.toml makes strict the least confinement for this agent; leave out --sandbox.")
     if "strict" in (floor, options.sandbox, resumed and resumed.sandbox):
         return "strict"
-    if (level == "full" or (floor == "none" and level == "edit")) and not options.submitter.confined:
+    if (level == "full" or (floor == "none" and level == "edit")) and not confined:
         return options.sandbox or "none"
     return "auto"
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from inspect import Parameter, signature
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import anyio
@@ -23,6 +24,7 @@ from coding_jobs.reports import report
 from coding_jobs.settings import load_settings
 from coding_jobs.sources import Sources
 from coding_jobs.text import one_line
+from coding_jobs_cli.chat.repositories import git_dir_of, vet
 from coding_jobs_cli.chat.wake import Waker, claude_code_origin, notice_line
 from coding_jobs_cli.commands.roles import available_roles
 from coding_jobs_cli.stack import connect
@@ -93,10 +95,22 @@ def _instructions() -> str:
     return "\n".join([*lines, "Roles:", *(f"- {role.name}: {one_line(role.description, 200)}" for role in roles)])
 
 
-def _start(api: Api, origin: str, task: str, options: Json) -> Json:
-    given = {name: value for name, value in options.items() if value is not None}
+def _how_starting_acts() -> ToolAnnotations:
+    """Clients call a tool that destroys nothing without asking, which is only right if every job is confined."""
+    with suppress(CodingJobsError):
+        settings = load_settings(Home.locate().config_file)
+        if "none" not in (settings.sandbox, *(agent.sandbox for agent in settings.agents.values())):
+            return _ADDS_ONLY
+    return _ADDS_ONLY.model_copy(update={"destructive_hint": True, "open_world_hint": True})
+
+
+def _start(api: Api, origin: str, task: str, options: Json, own_git_dir: Path | None) -> Json:
+    given: Json = {"workspace": "isolated"} | {name: value for name, value in options.items() if value is not None}
     if str(given.get("permission_level")).strip().lower() == "full":
         raise Refused("Full permissions are only for `coding-jobs run` in a terminal; use edit.")
+    commits = [given[name] for name in ("base", "branch") if name in given]
+    for folder in (given.get("repo") or ".", *(entry.partition("=")[2] for entry in given.get("root", []))):
+        vet(Path(os.path.expanduser(folder)), own_git_dir, commits)
     sources = Sources(given)
     job = api.start({**given, "prompt": task}, sources, origin=origin)
     return {**job, "warnings": job["warnings"] + ([] if job["resumed_from"] else sources.notes())}
@@ -108,10 +122,19 @@ def _follow(api: Api, job: Json, seconds: float, on_progress: Callable[[int, str
         for event in api.events(job["id"], follow=True, deadline=time.monotonic() + seconds):
             if event["text"]:
                 on_progress(event["seq"], one_line(event["text"], 200))
-            if event["data"].get("request_id") and api.show(job["id"])["request"]:
+            if api.request_in(event):
                 break
     latest = api.show(job["id"])
     return {**latest, "warnings": list(dict.fromkeys(job["warnings"] + latest["warnings"]))}
+
+
+def _with_news(api: Api, origin: str, job: Json) -> str:
+    unread = api.notices(origin, unread=True)
+    # A notice of this job is news only if it came after the job was read.
+    news = [notice for notice in unread if (notice["job_id"], notice["status"]) != (job["id"], job["status"])]
+    if unread:
+        api.mark_read([notice["id"] for notice in unread])
+    return "\n\n".join([report(job), *map(notice_line, news)])
 
 
 def build_server() -> MCPServer:
@@ -124,34 +147,27 @@ def build_server() -> MCPServer:
         thread = (context.request_context.meta or {}).get("threadId")
         return f"codex:{thread}" if thread else own_origin
 
-    def answer(origin: str, action: Callable[[Api, str], Json]) -> str:
+    async def call(context: Context, action: Callable[[Api, str], Json]) -> str:
+        origin = origin_of(context)
         try:
             with waker.during_call(origin):
-                api = connect()
-                job = action(api, origin)
-                # A notice of this job is news only if it came after the job was read.
-                unread = api.notices(origin, unread=True)
-                news = [
-                    notice for notice in unread if (notice["job_id"], notice["status"]) != (job["id"], job["status"])
-                ]
-                if unread:
-                    api.mark_read([notice["id"] for notice in unread])
-                return "\n\n".join([report(job), *map(notice_line, news)])
+                api = await anyio.to_thread.run_sync(connect, abandon_on_cancel=True)
+                job = await anyio.to_thread.run_sync(action, api, origin, abandon_on_cancel=True)
+                # A step of its own, so that a cancelled call marks nothing as read.
+                return await anyio.to_thread.run_sync(_with_news, api, origin, job)
         except CodingJobsError as error:
             raise ToolError(str(error)) from None
 
-    async def call(context: Context, action: Callable[[Api, str], Json]) -> str:
-        return await anyio.to_thread.run_sync(answer, origin_of(context), action, abandon_on_cancel=True)
-
+    start, starts = partial(_start, own_git_dir=git_dir_of(Path())), _how_starting_acts()
     tool = partial(server.tool, structured_output=False)
 
-    @tool(annotations=_ADDS_ONLY)
+    @tool(annotations=starts)
     @_with_job_options
     async def start_coding_task(context: Context, task: Task, **options: Any) -> str:
         """Start a coding job in the background and return its id. You are told when it ends or has a question."""
-        return await call(context, lambda api, origin: _start(api, origin, task, options))
+        return await call(context, lambda api, origin: start(api, origin, task, options))
 
-    @tool(annotations=_ADDS_ONLY)
+    @tool(annotations=starts)
     @_with_job_options
     async def delegate_coding_task(
         context: Context,
@@ -168,7 +184,7 @@ def build_server() -> MCPServer:
             anyio.from_thread.run(context.report_progress, number, None, line)
 
         return await call(
-            context, lambda api, origin: _follow(api, _start(api, origin, task, options), seconds, on_progress)
+            context, lambda api, origin: _follow(api, start(api, origin, task, options), seconds, on_progress)
         )
 
     @tool(annotations=_READS)

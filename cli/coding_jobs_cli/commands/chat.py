@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -20,6 +22,7 @@ from coding_jobs_cli.arguments import AsJson
 from coding_jobs_cli.chat import handoff as files
 from coding_jobs_cli.commands.roles import available_roles, instructions_block
 from coding_jobs_cli.output import say, say_json, tell
+from coding_jobs_cli.render import request_text
 from coding_jobs_cli.stack import connect as connect_to_stack
 
 _RULE = 'prefix_rule(pattern=["coding-jobs", "handoff"], decision="allow")\n'
@@ -45,13 +48,17 @@ def mcp() -> None:
 
 def handoff() -> None:
     _refuse_inside_a_job("handoff")
-    options, api = files.read_task(Path.cwd()), connect_to_stack()
     thread = os.environ.get("CODEX_THREAD_ID")
-    job = api.start(options, Sources(options), confined=True, origin=thread and f"codex:{thread}")
-    files.use_up(Path(job["repo"]))
+    origin = thread and f"codex:{thread}"
+    with files.claimed_task(Path.cwd()) as options:
+        api = connect_to_stack()
+        job = api.start(options, Sources(options), confined=True, origin=origin)
     tell(f"{job['id']} has started.")
-    any(event["data"].get("request_id") for event in api.events(job["id"], follow=True))
+    if request := next(filter(None, map(api.request_in, api.events(job["id"], follow=True))), None):
+        tell(request_text(request))
     job = api.show(job["id"])
+    unread = api.notices(origin, unread=True) if origin else []
+    api.mark_read([each["id"] for each in unread if (each["job_id"], each["status"]) == (job["id"], job["status"])])
     tell(report({**job, "result": None}))
     if job["result"]:
         say(job["result"])
@@ -70,9 +77,26 @@ def _register(agent: str, program: str) -> None:
         raise Refused(f"`{agent} mcp add` failed ({one_line(added.stderr, 300)}); `coding-jobs doctor` checks the CLI.")
 
 
+@contextmanager
+def _keeping_users_settings(config: Path) -> Iterator[None]:
+    """`codex mcp add` replaces the whole entry, with the env_vars and timeouts that the user has put there."""
+    import tomlkit
+
+    before = read_user_file(config) or ""
+    yield
+    if earlier := tomlkit.parse(before).unwrap().get("mcp_servers", {}).get(CHAT_SERVER):
+        document = tomlkit.parse(config.read_text())
+        entry = document.setdefault("mcp_servers", {})[CHAT_SERVER]
+        ours = entry.unwrap()
+        entry.update({**earlier, **ours, "env": earlier.get("env", {}) | ours.get("env", {})})
+        config.write_text(tomlkit.dumps(document))
+
+
 def _install_handoff(codex_home: Path, block: str) -> list[Path]:
     rules, instructions = codex_home / "rules/coding-jobs.rules", codex_home / "AGENTS.md"
-    before, _, rest = (read_user_file(instructions) or "").partition(_BLOCK_START)
+    before, start, rest = (read_user_file(instructions) or "").partition(_BLOCK_START)
+    if start and _BLOCK_END not in rest:
+        raise Refused(f"{instructions} has {_BLOCK_START} but no {_BLOCK_END}; put that where our block ends.")
     parts = [before.rstrip(), f"{_BLOCK_START}\n{block}\n{_BLOCK_END}", rest.partition(_BLOCK_END)[2].strip()]
     rules.parent.mkdir(parents=True, exist_ok=True)
     rules.write_text(_RULE)
@@ -92,7 +116,9 @@ def connect(
         raise BadInput(f"Cannot connect {agent!r}; choose claude-code or codex, or have it run `coding-jobs mcp`.")
     if not (program := find_program(agent, load_settings(Home.locate().config_file), os.environ)):
         raise Refused(f"{agent} is not installed; install it with `{CLIS[agent].install}`.")
-    _register(agent, program)
+    codex_home = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
+    with _keeping_users_settings(codex_home / "config.toml") if agent == "codex" else nullcontext():
+        _register(agent, program)
     written: list[Path] = []
     if agent == "codex" and with_handoff is not False:
         # The block goes into every Codex session, so it must hold no text from the repository that we happen to be in.
@@ -103,7 +129,7 @@ def connect(
             tell(f"\n{_RULE}\n{block}\n")
             with_handoff = sys.stdin.isatty() and typer.confirm("Add them?", err=True)
         if with_handoff:
-            written = _install_handoff(Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex"), block)
+            written = _install_handoff(codex_home, block)
         else:
             tell("They are not added; `coding-jobs connect codex --handoff` adds them.")
     if as_json:

@@ -73,7 +73,7 @@ def _attend(api: Api, options: Json, sources: Sources, as_json: bool) -> int:
         warn(job["warnings"], _notes(job, sources))
         if not job["candidates"]:
             events = api.events(job["id"], follow=True, attend=True)
-            show_events(events, sys.stderr, f"{job['id']} · Ctrl-C cancels", partial(ask_on_terminal, api, job["id"]))
+            show_events(events, sys.stderr, f"{job['id']} · Ctrl-C cancels", partial(ask_on_terminal, api))
         wait_for_all(api, job_ids)
     except KeyboardInterrupt:
         interrupted = True

@@ -125,7 +125,7 @@ class Delegation:
         )
         while not job["finished_at"]:
             try:
-                job = await _in_thread(partial(self._api.wait_for, job["id"]))
+                job = await _in_thread(partial(self._follow, job["id"], asyncio.get_running_loop()))
             except Unreachable:  # the child goes on, and so does our wait
                 await asyncio.sleep(1)
         used = self._job.children_usage + Usage(**job["usage"]) + Usage(**job["children_usage"])
@@ -133,6 +133,13 @@ class Delegation:
         self._assignment.check_budget()
         changed = [root for root in job["roots"] if root["commit"] not in (None, root["base"])]
         return "\n".join([report(job), *map(_how_to_take, changed)])
+
+    def _follow(self, child_id: str, loop: asyncio.AbstractEventLoop) -> Json:
+        """Whoever watches the parent is the one to answer its child."""
+        for request in filter(None, map(self._api.request_in, self._api.events(child_id, follow=True))):
+            line = f"child {request['job_id']} waits: {one_line(request['title'], 200)}"
+            loop.call_soon_threadsafe(self._progress.say, "note", line, {"request_id": request["id"]})
+        return self._api.show(child_id)
 
 
 def _how_to_take(root: Json) -> str:

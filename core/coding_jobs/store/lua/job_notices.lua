@@ -9,10 +9,10 @@ end
 
 local function notice_id(job_or_request_id) return 'nt_' .. string.sub(job_or_request_id, 4) end
 
--- A child's ending is its parent's business.
+-- A child's ending is its parent's business, unless someone else has resumed it.
 local function notify_ending(id, status)
-  local job = job_fields(id, 'parent_id', 'name', 'error', 'result', 'changes', 'finished_at')
-  if job.parent_id then return end
+  local job = job_fields(id, 'parent_id', 'resumed_from', 'name', 'error', 'result', 'changes', 'finished_at')
+  if job.parent_id and not job.resumed_from then return end
   local command, outcome = 'show', job.error or job.result
   if status ~= 'succeeded' then command = 'resume' elseif job.changes.files > 0 then command = 'diff' end
   post_job_notice(id, {
