@@ -1,4 +1,5 @@
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -7,6 +8,9 @@ import pytest
 from coding_jobs.testing import ScriptedModel
 from tests.support.machine import AGENTS, Machine
 from tests.support.programs import need
+
+# A shell starts a background command with SIGINT ignored, and every program that a test starts would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
