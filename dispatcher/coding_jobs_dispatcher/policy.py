@@ -96,7 +96,7 @@ def fit_level_to_role(level: PermissionLevel, role: Role, agent: str, warnings: 
 
 def role_model(role: Role, agent: str) -> str | None:
     """Files written for Claude Code name its models, which mean nothing to another agent."""
-    is_claudes = bool(role.model and re.match(r"(claude-|(fable|opus|sonnet|haiku)\b)", role.model))
+    is_claudes = bool(role.model and re.match(r"(claude-|(fable|opus|opusplan|sonnet|haiku)\b)", role.model.lower()))
     is_meant = role.agent == agent if role.agent else agent == "claude-code" or not is_claudes
     return role.model if is_meant else None
 

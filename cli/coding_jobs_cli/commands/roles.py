@@ -52,5 +52,5 @@ def roles(
     else:
         rows = [[r.name, r.origin, r.agent or "any", r.permission_level or "", r.description] for r in usable]
         print(table(["ROLE", "FROM", "AGENT", "LEVEL", "DESCRIPTION"], rows))
-    for path, problem in found.broken:
+    for path, problem, _ in found.broken:
         tell(f"warning: The role file {path} is broken: {problem}.")

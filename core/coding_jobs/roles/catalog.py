@@ -20,7 +20,7 @@ _KEYS = ("name", "description", "tools", "model", "effort", "agent", "permission
 
 def _tool_names(value: object) -> object:
     """`Read, Bash(git diff:*)` or a list."""
-    return re.findall(r"[^\s,(]+(?:\([^)]*\))?", value) if isinstance(value, str) else value
+    return re.findall(r"[^\s,(]+(?:\([^)]*\))?", re.sub(r"\s+\(", "(", value)) if isinstance(value, str) else value
 
 
 class Role(BaseModel):
@@ -47,6 +47,7 @@ class Role(BaseModel):
 class BrokenRole(NamedTuple):
     path: str
     problem: str
+    name: str | None  # of the role that it would be, unless an earlier file has that name
 
 
 class Roles(NamedTuple):
@@ -54,10 +55,10 @@ class Roles(NamedTuple):
     broken: list[BrokenRole]
 
     def get(self, name: str) -> Role:
-        """A broken file of that name is an error even if another has the name, which may allow more."""
+        """A broken file of that name is an error even if a later one has the name, which may allow more."""
         role = self.usable.get(name)
-        for path, problem in self.broken:
-            if Path(path).stem.lower() == name:
+        for path, problem, broken_name in self.broken:
+            if broken_name == name:
                 raise BadInput(f"The role file {path} is broken: {problem}; fix it.")
         if not role:
             raise BadInput(
@@ -77,7 +78,7 @@ def _front_matter(text: str, is_claudes: bool) -> dict[str, Any]:
             raise ValueError(f"line {line} is not valid YAML (put quotes around a value with a colon in it)") from None
         # Claude Code takes a description with a bare colon in it, so such files are common.
         fields = {}
-        for key, value in re.findall(r"^([\w-]+):(.*(?:\n[ \t]+.*)*)", text, re.MULTILINE):
+        for key, value in re.findall(r"^([\w-]+):(.*(?:\n(?![\w-]+:).*)*)", text, re.MULTILINE):
             fields[key] = value.strip()
             with suppress(yaml.YAMLError):
                 fields[key] = fields[key] if key == "description" else yaml.safe_load(value)
@@ -91,14 +92,14 @@ def parse_role(path: str, text: str, origin: Origin) -> Role:
         raise ValueError("it is not UTF-8 text")
     if not (match := _FRONT_MATTER.fullmatch(text)):
         raise ValueError("it does not start with front matter between two lines of ---")
-    is_claudes = "agents" in Path(path).parent.parts[-2:]
+    is_claudes = "/.claude/agents/" in path or "agents" in Path(path).parent.parts[-2:]
     fields = _front_matter(match[1], is_claudes)
     if unknown := [key for key in fields if key not in _KEYS and not is_claudes]:
         raise ValueError(f"{unknown[0]} is not a known key{did_you_mean(unknown[0], _KEYS)}")
     values = {"name": Path(path).stem, **{key: fields[key] for key in _KEYS if key in fields}}
     if fields.get("permissionmode") == "plan":
         values["permission_level"] = "safe"
-    if values.get("model") == "inherit":
+    if str(values.get("model")).lower() == "inherit":
         del values["model"]
     values |= {"disallowed_tools": fields.get("disallowedtools", []), "origin": origin, "path": path}
     try:
@@ -123,5 +124,7 @@ def load_roles(repository_files: Mapping[str, str], config_folder: Path, environ
                 role = parse_role(path, text, origin)
                 roles.usable.setdefault(role.name, role)
             except ValueError as error:
-                roles.broken.append(BrokenRole(path, str(error)))
+                declared = re.search(r"""^name:[ \t"']*([\w.-]+)""", text, re.MULTILINE | re.IGNORECASE)
+                name = (declared[1] if declared else Path(path).stem).lower()
+                roles.broken.append(BrokenRole(path, str(error), None if name in roles.usable else name))
     return roles
