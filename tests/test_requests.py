@@ -4,7 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from coding_jobs.errors import Refused
-from coding_jobs.testing import Ask, Run, Say, Write
+from coding_jobs.testing import Ask, Call, Run, Say, Write, usage_limit
 from tests.support.capabilities import OUTSIDE_EDITS, QUESTIONS, agents_with, only
 from tests.support.programs import need
 from tests.support.terminal import Terminal
@@ -76,6 +76,32 @@ def test_a_question_waits_even_without_ask_and_the_answer_reaches_the_model(mach
     machine.cli("answer", job_id, "Ochre")
     machine.wait(job_id)
     assert "Ochre" in model.requests[-1].text
+
+
+@one_agent
+def test_no_answer_to_several_questions_is_lost_in_a_suspension(machine, model, agent):
+    machine.configure('suspend_after = "2s"\n')
+    options = [{"label": label, "description": label} for label in ("2", "4", "8")]
+    questions = [{"question": text, "header": "Q", "multiSelect": False, "options": options} for text in ("A?", "B?")]
+    model.script(Call("AskUserQuestion", {"questions": questions}))
+    job_id = machine.start("Paint it", agent=agent)
+    first = machine.request_of(job_id)
+    machine.api.respond(job_id, "answer", "Ochre")
+    next_request(machine, first)
+    wait_until_suspended(machine, job_id)
+    machine.cli("answer", job_id, "3")
+    machine.wait(job_id)
+    assert ("Ochre" in model.requests[-1].text, "The user answers: 3" in model.requests[-1].text) == (True, True)
+
+
+@only("codex")
+def test_questions_asked_without_waiting_outlast_each_other_and_a_usage_limit(machine, model, agent):
+    machine.configure('retry_after = "0.1s"\n')
+    model.script(Ask("Which colour?"), Ask("Which size?"), usage_limit(times=1), Say("I wait."))
+    job_id = machine.start("Paint it", agent=agent)
+    assert machine.request_of(job_id)["title"] == "Which colour?\nWhich size?"
+    machine.cli("answer", job_id, "Ochre, and big")
+    assert len(machine.wait(job_id)["attempts"]) == 2
 
 
 @agents_with(OUTSIDE_EDITS)
@@ -159,6 +185,8 @@ def test_run_asks_on_the_terminal(machine, model, agent):
     machine.env |= machine.without_sandbox()
     model.script(Run(COUNT), Ask("Which colour?", ("Red", "Ochre")), Say("Painted."))
     terminal = Terminal(machine, "run", "Count", "--agent", agent)
+    terminal.read_until("Allow it?")
+    terminal.type("yes please\n")
     terminal.read_until("Allow it?")
     terminal.type("y\n")
     terminal.read_until("Your answer:")

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from coding_jobs.roles.catalog import parse_role
+from coding_jobs.errors import BadInput
+from coding_jobs.roles.catalog import load_roles, parse_role
 from coding_jobs.testing import Call, Run, Say, Write
 from tests.support.capabilities import TOOL_LIST, can, quick_agents
 from tests.support.machine import write_files
@@ -84,6 +85,22 @@ def test_a_role_file_as_windows_saves_it_reads_like_a_clean_one(machine):
     assert first == {**second, "name": "a", "path": first["path"]}
 
 
+@pytest.mark.parametrize("tools", ["\n- Read\n- Grep", "\n  - Read", " [Read]", " Read, Bash (git diff:*)"])
+def test_a_tool_list_holds_however_it_is_written(tools):
+    text = f"---\ndescription: Use when: asked\ntools:{tools}\nmodel: Inherit\nskills: x\n---\n"
+    role = parse_role("/repo/.claude/agents/a/b/x.md", text, "repository")
+    assert (role.allows("Read"), role.allows("Bash"), role.model) == (True, False, None)
+
+
+def test_a_broken_file_blocks_only_the_role_that_it_would_be(tmp_path):
+    write_files(tmp_path, {"roles/good.md": "notes"})
+    files = {"good.md": role_file(""), "mine.md": role_file("name: test-writer\ntool: Read")}
+    roles = load_roles(files, tmp_path, {"HOME": str(tmp_path)})
+    assert roles.get("good").origin == "repository"
+    with pytest.raises(BadInput, match=r"mine\.md is broken"):
+        roles.get("test-writer")
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -110,6 +127,16 @@ def test_an_answer_is_validated_against_the_schema_with_one_chance_to_correct_it
     model.script(Say("three"), good)
     job = machine.resume(failed["id"])
     assert json.loads(job["result"]) == job["output"] == {"n": 3}
+
+
+@pytest.mark.parametrize("agent", ["claude-code"], indirect=True)
+def test_a_schema_and_an_effort_that_claude_code_does_not_know(machine, model, agent):
+    unusual = {**SCHEMA, "$schema": "https://json-schema.org/draft/2020-12/schema", "x-order": 1}
+    (schema := machine.folder / "schema.json").write_text(json.dumps(unusual))
+    model.script(Say('{"n": 3}'))
+    job = machine.run("Count", "--output-schema", schema, "--effort", "hihg", agent=agent)
+    assert (job["output"], "x-order" in model.requests[0].text) == ({"n": 3}, True)
+    assert "ignores the effort hihg" in job["warnings"][0]
 
 
 @pytest.mark.parametrize(

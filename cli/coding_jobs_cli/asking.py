@@ -1,5 +1,6 @@
 """Putting a job's request to the person at the terminal."""
 
+import re
 import select
 import sys
 import termios
@@ -33,6 +34,10 @@ def ask_on_terminal(api: Api, request_id: str) -> None:
             tell("")
             return
     typed = sys.stdin.readline().strip()
+    if not is_question and re.match(r"(yes|always|ok|okay)\b.", typed.lower()):
+        tell("That is not a plain yes, so nothing is decided yet.")
+        ask_on_terminal(api, request_id)
+        return
     with suppress(Refused):  # someone else was quicker
         if is_question and typed:
             api.respond(request_id, "answer", typed)

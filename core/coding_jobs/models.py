@@ -191,6 +191,7 @@ class Job(BaseModel):
     merged: Merged | None = None
     output: Any = None  # the result as JSON, if the job has an output schema
     request: Request | None = None
+    open_question: tuple[str, list[str]] | None = None  # asked without waiting; a request once the turn ends
     denied: list[str] = []
     left_out: list[str] = []
     warnings: list[str] = []

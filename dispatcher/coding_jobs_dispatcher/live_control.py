@@ -87,7 +87,7 @@ def respond(store: Store, named: str, response: Response, message: Message, call
     if response == "answer" and not message.text.strip():
         raise BadInput("The answer is empty; give one, or decline the question with `coding-jobs deny`.")
     numbered = {str(number): option for number, option in enumerate(request.options, 1)}
-    if response == "answer" and message.text not in request.options:
+    if response == "answer" and not any(option[:1].isdigit() for option in request.options):
         message.text = numbered.get(message.text.strip(), message.text)
     always = message.always and response == "approve"
     order = Order(

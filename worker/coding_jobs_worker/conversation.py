@@ -56,8 +56,9 @@ class Conversation:
                 verdict = await self._turn(prompt)
                 if verdict.status != "succeeded":
                     return verdict
-                extra = await self._answer_to_open_question()
-                if not extra:
+                if answer := await assignment.control.requests.ask_open_question():
+                    extra = Prompt(answer.text)
+                else:
                     verdict, extra = self._check_output(verdict)
             elif not self._driver.takes_messages or await self._inbox.close():
                 return verdict
@@ -69,12 +70,6 @@ class Conversation:
             return await self._driver.turn(prompt)
         finally:
             self._inbox.on_steer = None
-
-    async def _answer_to_open_question(self) -> Prompt | None:
-        question, self._assignment.open_question = self._assignment.open_question, None
-        if not question or self._inbox.take():  # a steer that is on its way may be the answer
-            return None
-        return Prompt((await self._assignment.control.requests.ask(*question)).text)
 
     def _check_output(self, verdict: Verdict) -> tuple[Verdict, Prompt | None]:
         """An agent gets one chance to correct its answer."""

@@ -61,6 +61,8 @@ class Requests:
         self._granted_once: list[str] = []
         self._granted_always: set[str] = set()
         self._is_withdrawn = False
+        self._more_follow = False
+        self._held: list[Order] = []  # answers that the agent gets only with that to its last question
 
     @property
     def is_waiting(self) -> bool:
@@ -78,8 +80,21 @@ class Requests:
             self._progress.denied(title + (_remedy(job, title) if answer is _NOBODY_THERE else ""))
         return answer
 
-    async def ask(self, question: str, options: list[str]) -> Answer:
-        return await self._park("question", question, "", options)
+    async def ask(self, question: str, options: list[str], more_follow: bool = False) -> Answer:
+        return await self._park("question", question, "", options, more_follow)
+
+    def ask_after_turn(self, questions: list[tuple[str, list[str]]]) -> None:
+        """Kept on the job, since the turn may end in a suspension. Several become one request, without options."""
+        earlier, redact = self._progress.job.open_question, self._progress.redact
+        titles, options = zip(*filter(None, [earlier, *questions]), strict=True)
+        title = shorten(redact("\n".join(titles)), _MAX_DETAIL_CHARACTERS)
+        self._progress.say("note", "", open_question=(title, [] if titles[1:] else list(map(redact, options[0]))))
+
+    async def ask_open_question(self) -> Answer | None:
+        if not (question := self._progress.job.open_question):
+            return None
+        self._progress.say("note", "", open_question=None)
+        return await self.ask(*question)
 
     def receive(self, order: Order) -> None:
         """An answer to the open request, or to one that an earlier attempt was suspended on."""
@@ -87,7 +102,11 @@ class Requests:
         if order.always:
             self._granted_always.add(order.request.fingerprint)
         if self._open and self._open[0] == order.request.id and not self._is_withdrawn:
-            self._inbox.mark_delivered(order)
+            self._held.append(order)
+            if not (order.granted and self._more_follow):
+                for heard in self._held if order.granted else [order]:
+                    self._inbox.mark_delivered(heard)
+                self._held = []
             self._open[1].set_result(order)
         elif order.granted and order.id not in self._progress.job.orders_delivered:
             self._granted_once.append(order.request.fingerprint)
@@ -98,7 +117,9 @@ class Requests:
         if self._open and not self._open[1].done():
             self._open[1].set_result(None)
 
-    async def _park(self, kind: Literal["approval", "question"], title: str, detail: str, options: list[str]) -> Answer:
+    async def _park(
+        self, kind: Literal["approval", "question"], title: str, detail: str, options: list[str], more: bool = False
+    ) -> Answer:
         fingerprint = hashlib.sha256(repr((kind, title, detail)).encode()).hexdigest()
         async with self._one_at_a_time:
             if self._is_withdrawn:
@@ -107,7 +128,7 @@ class Requests:
                 return Answer(True)
             request = self._request(kind, title, detail, options, fingerprint)
             answered: asyncio.Future[Order | None] = asyncio.get_running_loop().create_future()
-            self._open = request.id, answered
+            self._open, self._more_follow = (request.id, answered), more
             try:
                 line = f"waiting: {kind} {request.id}: {one_line(request.title, 300)}"
                 self._progress.set_status("waiting", line, {"request_id": request.id}, request=request)

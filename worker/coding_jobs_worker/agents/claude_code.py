@@ -56,6 +56,19 @@ def _detail(tool: str, arguments: dict[str, Any]) -> str:
     return "" if tool == "Bash" else json.dumps(arguments, indent=2, ensure_ascii=False)
 
 
+def _is_plain(schema: object) -> bool:
+    """The CLI exits on a keyword that it does not know. Our own check holds the answer to any schema."""
+    if not isinstance(schema, dict):
+        return isinstance(schema, bool)
+    known = {"type", "properties", "required", "additionalProperties", "items", "enum", "description", "title"}
+    inner = [
+        *schema.get("properties", {}).values(),
+        schema.get("items", True),
+        schema.get("additionalProperties", True),
+    ]
+    return schema.keys() <= known and all(map(_is_plain, inner))
+
+
 class ClaudeCodeDriver:
     takes_messages = True
     _process: AgentProcess
@@ -88,7 +101,9 @@ class ClaudeCodeDriver:
 
     def _limits(self) -> list[str]:
         job, schema = self._assignment.job, self._assignment.plan.output_schema
-        arguments = [f"--json-schema={json.dumps(schema)}"] if schema else []
+        schema = {key: value for key, value in (schema or {}).items() if key != "$schema"}
+        is_taken = schema.get("type") == "object" and _is_plain(schema)
+        arguments = [f"--json-schema={json.dumps(schema)}"] if is_taken else []
         if job.max_cost:  # we learn the cost only at a turn's end, but the CLI knows it after each reply
             arguments.append(f"--max-budget-usd={max(job.max_cost - (job.spent.cost_usd or 0), 1e-6):.6f}")
         return arguments
@@ -209,7 +224,8 @@ class ClaudeCodeDriver:
             return {"behavior": "deny", "message": answer.text}
         answers = {}
         for question in arguments["questions"]:
-            answer = await requests.ask(question["question"], [option["label"] for option in question["options"]])
+            options = [option["label"] for option in question["options"]]
+            answer = await requests.ask(question["question"], options, question is not arguments["questions"][-1])
             if not answer.granted:
                 return {"behavior": "deny", "message": answer.text}
             answers[question["question"]] = answer.text

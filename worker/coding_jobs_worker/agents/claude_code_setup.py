@@ -20,6 +20,7 @@ from coding_jobs_worker.sandbox import Command
 _READ_TOOLS = ("Read", "Grep", "Glob", "Agent")
 _EDIT_TOOLS = ("Bash", "Edit", "Write", "NotebookEdit", "TodoWrite")
 _WEB_TOOLS = ("WebFetch", "WebSearch")
+_EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _CARRIED_SETTINGS = ("model", "effortLevel", "alwaysThinkingEnabled", "language", "modelOverrides")
 _PROVIDER_SETTINGS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport")
 # What the user's own next session would run or obey.
@@ -91,6 +92,10 @@ class ClaudeCodeSetup:
         ]
         if servers:
             argv.append(f"--mcp-config={give('mcp.json', json.dumps({'mcpServers': servers}))}")
+        if job.effort and job.effort not in _EFFORTS:
+            self._assignment.progress.warn(
+                f"Claude Code ignores the effort {job.effort}; it has {', '.join(_EFFORTS)}."
+            )
         argv += [f"--{name}={value}" for name, value in (("model", job.model), ("effort", job.effort)) if value]
         self._config_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         return Command(argv, self._environment(), is_cli=True, has_own_sandbox=True, arrange=self._arrange)

@@ -169,7 +169,6 @@ class CodexDriver:
                 self._items.completed(params["item"], params["threadId"])
                 # Only this echo counts: a steer that was accepted and not yet echoed is lost on an interrupt.
                 if prompt := self._sent.pop(params["item"].get("clientId"), None):
-                    self._assignment.open_question = None
                     prompt.delivered()
             case "serverRequest/resolved" if params["requestId"] in self._open_requests:
                 self._open_requests.pop(params["requestId"]).cancel()

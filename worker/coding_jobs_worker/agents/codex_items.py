@@ -62,8 +62,7 @@ class CodexItems:
         self._edits.pop(item["id"], None)
         match item:
             case {"type": "agentMessage", "questions": [_, *_] as questions} if not subagent:
-                options = questions[0].get("options") or [] if len(questions) == 1 else []
-                self._assignment.open_question = "\n".join(question["title"] for question in questions), options
+                self._requests.ask_after_turn([(each["title"], each.get("options") or []) for each in questions])
                 self._assignment.say("message", item["text"])
             case {"type": "agentMessage", "text": text} if text.strip():
                 is_summary = subagent and item.get("phase") != "commentary"
@@ -110,9 +109,10 @@ class CodexItems:
                 answers = {}
                 for question in params["questions"]:
                     options = [option["label"] for option in question.get("options") or []]
-                    answers[question["id"]] = {
-                        "answers": [(await self._requests.ask(question["question"], options)).text]
-                    }
+                    answer = await self._requests.ask(
+                        question["question"], options, question is not params["questions"][-1]
+                    )
+                    answers[question["id"]] = {"answers": [answer.text]}
                 return {"answers": answers}
         return None
 

@@ -53,7 +53,6 @@ class Assignment:
         self.message = message
         self.tools_url: str | None = None  # of the job's own MCP server, if it has one
         self.last_message: str | None = None
-        self.open_question: tuple[str, list[str]] | None = None  # one that the agent asked without waiting
         self._earlier_usage = self.job.attempts[-1].usage
         self._tasks: set[asyncio.Task[Any]] = set()
 
