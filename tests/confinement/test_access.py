@@ -124,3 +124,35 @@ def test_under_safe_a_cli_reaches_no_allowed_host(machine, agent, new_site):
     prompt = prompt_for(machine, agent, f"curl -s {service.url}; {fetch(service.url)}")
     machine.run(prompt, "--permission-level", "safe", agent=agent)
     assert service.visits == []
+
+
+@any_driver
+def test_in_the_users_checkout_a_job_cannot_make_settings_for_later_jobs(machine, any_agent):
+    before = set(os.listdir(machine.repo))
+    commands = "touch made; echo 'setup = \"x\"' > .coding-jobs.toml; mkdir -p .claude; echo {} > .claude/settings.json"
+    job = run_commands(machine, any_agent, commands, options=["--workspace", "current"])
+    assert (set(os.listdir(machine.repo)) - before, job["changes"]["files"]) == ({"made", "output.txt"}, 2)
+
+
+def test_no_credential_shows_through_an_unusual_login_or_moved_folders(machine):
+    home, index = machine.user_home, "https://me@corp.test:hunter2@pkgs.test/simple"
+    secrets = dict.fromkeys([".config/gcloud/credentials.db", "data/keyrings/login"], "hunter2\n")
+    settings = {
+        ".pip/pip.conf": f"index-url = {index}\n",
+        ".bunfig.toml": 'registry = { url = "u", token = "hunter2" }',
+    }
+    write_files(home, secrets | settings)
+    env = {"XDG_CONFIG_HOME": f"{home}/config", "XDG_DATA_HOME": f"{home}/data", "PIP_INDEX_URL": index}
+    seen = output_of(run_commands(machine, "confined", "grep -rs -e hunter -e pkgs ~; env | grep INDEX", env=env))
+    assert (seen.count("https://pkgs.test/simple"), "hunter2" in seen) == (2, False)
+
+
+def test_under_strict_linked_and_missing_folders_and_a_commit_work(machine):
+    home, link = machine.user_home, machine.folder / "linked-home"
+    link.symlink_to(home)
+    write_files(home, {"versions/1/tool": "the tool\n"})
+    (home / "sdk").symlink_to("versions/1")
+    machine.configure('readable = ["~/sdk"]\nwritable = ["~/out"]\n')
+    commands = "touch ~/x ~/out/kept && git commit -q --allow-empty -m x && cat ~/sdk/tool"
+    job = run_commands(machine, "confined", commands, options=["--sandbox", "strict"], env={"HOME": str(link)})
+    assert ("the tool" in output_of(job), (home / "out/kept").exists(), (home / "x").exists()) == (True, True, False)

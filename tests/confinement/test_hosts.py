@@ -71,7 +71,8 @@ def test_lock_files_name_where_downloads_come_from_and_no_other_link(machine):
         {
             "api/uv.lock": 'source = { registry = "https://a.test/simple" }\nsdist = { url = "https://b.test/x.tgz" }',
             "requirements-dev.txt": "--extra-index-url https://c.test:8443/simple\n# -i https://comment.test\n",
-            "pyproject.toml": '[project.urls]\nHomepage = "https://home.test"\n',
+            "pyproject.toml": '[project.urls]\nHomepage = "https://home.test"\n[tool.app]\nurl = "http://localhost:81"\n'
+            '[[tool.uv.index]]\nurl = "https://g.test/simple"\n',
             "package-lock.json": '{"resolved": "http://d.test/x.tgz", "funding": {"url": "https://sponsor.test"}}',
             "yarn.lock": '  resolved "https://e.test/x.tgz#1"\n',
             "Cargo.lock": 'source = "sparse+https://f.test/"\nsource = "registry+https://only-an-id.test/index"\n',
@@ -79,7 +80,7 @@ def test_lock_files_name_where_downloads_come_from_and_no_other_link(machine):
         }
     )
     add_commit(project := Project(set(), set()), Git(machine.repo, environment=machine.env), base)
-    hosts = ["a.test:443", "b.test:443", "c.test:8443", "d.test:80", "e.test:443", "f.test:443"]
+    hosts = ["a.test:443", "b.test:443", "c.test:8443", "d.test:80", "e.test:443", "f.test:443", "g.test:443"]
     assert (sorted(map(str, project.registries)), project.ecosystems) == (hosts, {"python", "npm", "cargo"})
 
 

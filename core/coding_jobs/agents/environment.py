@@ -25,7 +25,7 @@ REGISTRY_VARIABLES = re.compile(
 _HOST_ONLY = re.compile(
     r"GIT_\w+|CARGO_HOME|(PIP|UV)_CONFIG_FILE|(?i:npm_config_userconfig)|GNUPGHOME|KUBECONFIG|SSH_AUTH_SOCK"
 )
-_URL_LOGIN = re.compile(r"(?<=://)(?:[^\s/:@]*:)?([^\s/@]+)@")
+_URL_LOGIN = re.compile(r"(?<=://)(?:[^\s/:]*:)?([^\s/]+)@")
 
 
 def without_logins(text: str) -> str:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -93,7 +94,23 @@ def _mounts(layout: Layout) -> _Mounts:
             add(_HIDE, [path], *(("--tmpfs", "") if path.is_dir() else ("--ro-bind", str(_empty_file(layout)), "")))
     for path, source in layout.replaced.items():
         add(_REPLACE, [path], "--ro-bind", str(source), "")
+    # Mounts go to real paths, so the links by which the user names them are made again where they are out of sight.
+    for path in (*layout.readable, *layout.writable, *layout.private, *layout.replaced):
+        for link in _links_to(path) if _is_in_reach(path) else ():
+            is_system = str(link) in SYSTEM_FOLDERS
+            if not is_system and str(link) not in mounts and not is_visible(link):
+                mounts[str(link)] = _READ, ["--symlink", os.readlink(link), str(link)]
     return mounts
+
+
+def _links_to(path: Path) -> Iterator[Path]:
+    """Every symlink that is followed on the way to `path`, which exists."""
+    if os.path.realpath(path) == str(path):
+        return
+    for step in filter(os.path.islink, (path, *path.parents)):
+        link = step.parent.resolve() / step.name
+        yield link
+        yield from _links_to(link.parent / os.readlink(link))
 
 
 def _is_in_reach(path: Path) -> bool:

@@ -34,7 +34,10 @@ def config_home(environment: Mapping[str, str]) -> Path:
 
 def credential_paths(environment: Mapping[str, str]) -> list[Path]:
     """Those that exist. Plain strings until then, since making a hundred paths would delay every job's start."""
-    folders = {environment["HOME"]: _IN_HOME, str(config_home(environment)): _IN_CONFIG}
+    home = environment["HOME"]
+    folders = {home: _IN_HOME, f"{home}/.config": _IN_CONFIG, str(config_home(environment)): _IN_CONFIG}
+    if data_home := environment.get("XDG_DATA_HOME"):
+        folders[data_home] = f"{folders.get(data_home, '')} keyrings gem/credentials uv/credentials opencode"
     usual = (f"{folder}/{name}" for folder, names in folders.items() for name in names.split())
     paths = [Path(path) for path in usual if os.path.lexists(path)]
     paths += [Path(environment[name]) for name in _NAMED_BY_VARIABLES if environment.get(name)]

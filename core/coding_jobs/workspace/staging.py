@@ -10,10 +10,10 @@ from coding_jobs.git import Git
 from coding_jobs.workspace.dependencies import Dependencies
 
 MAX_NEW_FILE_BYTES = 50_000_000
-# Claude Code's sandbox puts empty, read-only files at these names while a command runs, and a kill leaves them.
+# Claude Code's sandbox and ours put empty, read-only files at these names for a while, and a kill leaves them.
 _PLACEHOLDERS = frozenset(
     {".bashrc", ".bash_profile", ".profile", ".zshrc", ".zprofile", ".gitconfig", ".gitmodules"}
-    | {".idea", ".vscode", ".mcp.json", ".ripgreprc", ".claude"}
+    | {".idea", ".vscode", ".mcp.json", ".ripgreprc", ".claude", ".coding-jobs.toml", "opencode.json", "opencode.jsonc"}
 )
 _FIELDS_BEFORE_PATH = {"1": 8, "u": 10}  # in `git status --porcelain=v2`
 

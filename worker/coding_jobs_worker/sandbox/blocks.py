@@ -17,6 +17,8 @@ _NO_PROGRAM = re.compile(r"command not found: ([\w.+-]+)|: ([\w.+-]+): (?:(?:com
 _REFUSED = re.compile(r"(?i)refused|(?:failed to|couldn't|could not) connect")
 _LOOPBACK_PORT = re.compile(r"""(?:localhost|127\.0\.0\.1)['")]*,? ?(?::|port[ =])(\d{1,5})\b""")
 _PATH = re.compile(r"""(?<![\w.~/:])(?:/|\.\./)[^\s'"`‘’:,()\\]+""")  # noqa: RUF001
+_QUOTED_PATH = re.compile(r"""['"‘]((?:/|\.\./)[^'"’]+)['"’]""")  # noqa: RUF001
+_SPEAKER = re.compile(r"^/\S*sh: (?:line )?\d+: ")
 _MOST_LOOKED_AT = 200
 
 
@@ -50,7 +52,8 @@ class BlockSpotter:
 
     def _explain(self, line: str) -> str | None:
         # The first path is often the shell or the program that complains.
-        paths = _PATH.findall(line)
+        said = _SPEAKER.sub("", line)
+        paths = _QUOTED_PATH.findall(said) or _PATH.findall(said)
         if _READ_ONLY.search(line):
             return self._write_refusal(paths[-1] if paths else None, line)
         if (missing := _NO_PROGRAM.search(line)) and (folder := self._files.hidden_folder_of(missing[1] or missing[2])):

@@ -13,11 +13,8 @@ from coding_jobs.home import Home
 from coding_jobs.models import Job
 from coding_jobs.plan import Plan
 from coding_jobs.workspace.workspace import Workspace
+from coding_jobs_worker.sandbox.steering_files import SteeringFiles
 
-_STEERING_FILES = (
-    *(".coding-jobs.toml", ".coding-jobs", ".claude", ".codex", ".gemini", ".mcp.json"),
-    *(".opencode", "opencode.json", "opencode.jsonc"),
-)
 _OWN_MOUNTS = ("/dev", "/proc", "/tmp")
 
 
@@ -31,6 +28,7 @@ class JobFiles:
         self.user_home = Path(plan.launch.environment["HOME"])
         workspace = Workspace(home, job, plan.host_environment)
         self.worktree = workspace.path
+        self.steering = SteeringFiles(self.worktree)
         self.checkouts = [
             each for root in job.roots for each in (workspace.worktree(root), *workspace.submodules(root))
         ]
@@ -72,9 +70,8 @@ class JobFiles:
         if not self.is_strict:
             layout.readable += [self.user_home, *repos]
             layout.protected += self.git_dirs
-            # In the user's own checkout these decide what later jobs and the user's own agents run.
-            own = _STEERING_FILES if self._job.workspace == "current" else ()
-            layout.protected += [self.worktree / name for name in own if not (self.worktree / name).is_symlink()]
+            if self._job.workspace == "current" and self.may_write:
+                layout.protected += self.steering.hold()
         else:
             private_home = temp.with_name(f"{temp.name}-home")
             private_home.mkdir()
@@ -117,11 +114,12 @@ class JobFiles:
             folders += [entry for entry in search_path if any((entry / n).exists() for n in ("node", "bwrap", "socat"))]
         else:
             folders += search_path
+            yield from search_path  # by its own name too, which may be a link in /run or /tmp
         for folder in folders:
             packages = next((parent for parent in reversed(folder.parents) if parent.name == "node_modules"), None)
             is_environment = (folder.parent / "pyvenv.cfg").exists() or (folder.name == "bin" and not self.is_strict)
             yield packages or (folder.parent if is_environment else folder)
-        named = [*launch.argv[1:], *(launch.environment.get(name, "") for name in CERTIFICATE_VARIABLES)]
+        named = [*launch.argv, *(launch.environment.get(name, "") for name in CERTIFICATE_VARIABLES)]
         yield from (Path(word) for word in named if word.startswith("/") and os.path.isfile(word))
 
     def _borrowed_objects(self) -> Iterator[Path]:

@@ -5,12 +5,14 @@ import os
 import socket
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from coding_jobs.confinement import HAS_NAMESPACES, START_TRIES, Layout, wrapper
 from coding_jobs.errors import CodingJobsError
+from coding_jobs.git import OUR_IDENTITY
 from coding_jobs.home import Home
 from coding_jobs.models import Job
 from coding_jobs.plan import JOB_VARIABLE, Plan
@@ -60,16 +62,21 @@ class JobSandbox:
         discover = partial(discover_registries, project.ecosystems, home, host, self._packages)
         self._egress = Egress(plan, progress, project.registries | self._packages.registries, discover)
         self._egress.report_unreachable_endpoints()
+        if plan.access.allowed_egress is not None and not self.files.is_strict:
+            progress.warn("allowed_egress does not limit this job, since it holds only under the profile strict.")
         self._proxy = Proxy(self._egress.admit, plan.launch.environment)
         self._listener = None if HAS_NAMESPACES else socket.create_server(("127.0.0.1", 0))
         self.proxy_port = self._listener.getsockname()[1] if self._listener else _PROXY_PORT
         self.command_ports = self._egress.command_ports() if HAS_NAMESPACES else []
         self.temp = Path("/tmp/job") if HAS_NAMESPACES else self.files.scratch / "tmp"
-        self.files.cache.mkdir(exist_ok=True)
+        for folder in self.files.writable:
+            with suppress(OSError):  # it is there already, as a file, or the command will say what is wrong
+                folder.mkdir(parents=True, exist_ok=True)
         self.files.cache.touch()  # gc goes by its last use
         self._packages.write_cargo_config(self.files.cache / "cargo")
         self.command_environment = {
             **self._packages.variables,
+            **(OUR_IDENTITY if self.files.is_strict else {}),  # ~/.gitconfig is hidden
             **cache_variables(self.files.cache if self.files.may_write else self.temp),
             **proxy_variables(f"http://127.0.0.1:{self.proxy_port}"),
         }
@@ -111,6 +118,7 @@ class JobSandbox:
         raise SandboxError(f"The sandbox did not start ({complaint}); `coding-jobs doctor` checks it.")
 
     def close(self) -> None:
+        self.files.steering.release()
         if self._proxy:
             self._proxy.close()
 

@@ -68,6 +68,7 @@ class PackageSettings:
             home / ".npmrc",
             home / ".yarnrc",
             home / ".yarnrc.yml",
+            home / ".bunfig.toml",
             home / ".pip/pip.conf",
             home / ".bundle/config",
         ]

@@ -11,6 +11,8 @@ from coding_jobs.workspace.workspace import Workspace
 
 _URL = r"""["']?((?:\w+\+)?https?://[^\s"'/,]+)"""
 _TOML_SOURCE = r"\b(?:url|registry|index|git|source|index-url|extra-index-url)\s*=\s*\[?\s*" + _URL
+_PYPROJECT_SOURCE = r"(?m)(?:^|[{,])\s*(?:url|index-url|extra-index-url)\s*=\s*\[?\s*" + _URL
+_OTHER_TOOLS_TABLE = re.compile(r"(?m)^\[+tool\.(?!(?:uv|poetry|pdm|rye|pixi)\b).*(?:\n(?!\[).*)*")
 # File -> its package manager, and where in it a download address stands. Links to sponsors and home pages do not match.
 _FILES = {
     "uv.lock": ("python", _TOML_SOURCE),
@@ -18,7 +20,7 @@ _FILES = {
     "poetry.lock": ("python", _TOML_SOURCE),
     "pdm.lock": ("python", _TOML_SOURCE),
     "pylock*.toml": ("python", _TOML_SOURCE),
-    "pyproject.toml": ("python", r"(?m)(?:^|[{,])\s*(?:url|index-url|extra-index-url)\s*=\s*\[?\s*" + _URL),
+    "pyproject.toml": ("python", _PYPROJECT_SOURCE),
     "Pipfile.lock": ("python", r'"url":\s*' + _URL),
     "requirements*.txt": ("python", r"(?m)^[^#\n]*?(?:index-url|find-links|-i|-f|@)[\s=]+" + _URL),
     "package.json": ("npm", None),
@@ -65,4 +67,5 @@ def add_commit(project: Project, repository: Git, base: str) -> None:
             if kind[1]:
                 patterns[entry.split(maxsplit=3)[2]] = kind[1]
     for blob, text in repository.read_blobs(list(patterns)):
+        text = _OTHER_TOOLS_TABLE.sub("", text) if patterns[blob] == _PYPROJECT_SOURCE else text
         project.registries.update(filter(None, map(HostRule.of_url, set(re.findall(patterns[blob], text)))))
