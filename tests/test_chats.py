@@ -41,6 +41,8 @@ def with_client(machine, conversation):
 def test_a_real_parent_delegates_to_the_other_agent_and_is_woken_when_a_job_ends(machine, model, agent):
     need("claude", "codex", "socat")
     other = "codex" if agent == "claude-code" else "claude-code"
+    config = machine.home.config_file  # with an unconfined agent in it, Codex would ask before each start
+    config.write_text(config.read_text().replace('sandbox = "none"', 'sandbox = "auto"'))
     for _ in range(2):
         machine.cli("connect", agent)
     with Chat(machine, agent) as chat:

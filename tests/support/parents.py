@@ -31,13 +31,14 @@ class Chat:
         if agent == "codex":
             self._call("initialize", clientInfo={"name": "test", "version": "1"})
             self._send({"method": "initialized"})
-            self.thread = self._call("thread/start", sandbox="workspace-write", approvalPolicy="never")["thread"]["id"]
-
-        until(self._has_our_tools)  # both CLIs begin a turn without a server that is slow to start
+            # Both CLIs would begin a turn without a server that is slow to start.
+            awaited = {"mcp_servers.coding-jobs.required": True, "mcp_servers.coding-jobs.startup_timeout_sec": 60}
+            started = self._call("thread/start", sandbox="workspace-write", approvalPolicy="never", config=awaited)
+            self.thread = started["thread"]["id"]
+        else:
+            until(self._has_our_tools)
 
     def _has_our_tools(self):
-        if self.agent == "codex":
-            return any(each["tools"] for each in self._call("mcpServerStatus/list", threadId=self.thread)["data"])
         self._send({"type": "control_request", "request_id": "status", "request": {"subtype": "mcp_status"}})
         servers = self._next(lambda message: message.get("type") == "control_response")["response"]["response"][
             "mcpServers"
