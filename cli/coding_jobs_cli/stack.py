@@ -25,8 +25,8 @@ _STACK_VARIABLES = ("CODING_JOBS_HOME", "CODING_JOBS_MAX_CONCURRENT", "CODING_JO
 
 
 def installed_build() -> dict[str, Any]:
-    """The time tells two installs of one version apart, as from a git URL."""
-    return {"version": coding_jobs.__version__, "installed": os.stat(coding_jobs.__file__).st_mtime}
+    """The time tells two installs of one version apart, as from a git URL. Not mtime, which uv's cache keeps."""
+    return {"version": coding_jobs.__version__, "installed": os.stat(coding_jobs.__file__).st_ctime}
 
 
 class LocalStack:
