@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from coding_jobs.errors import BadInput
-from coding_jobs.git import Git, GitError
+from coding_jobs.git import ASK_COMMON_DIR, Git, GitError
 from coding_jobs.text import read_user_file
 
 REPO_SETTINGS_FILE = ".coding-jobs.toml"
-_GIT_DIR = ("rev-parse", "--path-format=absolute", "--git-common-dir")
 
 
 class Checkout(NamedTuple):
@@ -63,7 +62,7 @@ def inspect_checkout(folder: Path, ref: str | None) -> Checkout:
     if ref is None:
         # The usual case takes one process. Whatever it cannot answer is asked again piece by piece.
         asked = ("--show-toplevel", "--git-dir", "HEAD^{commit}", "--show-prefix", "--symbolic-full-name", "HEAD")
-        lines = (git.ask(*_GIT_DIR, *asked) or "").split("\n")
+        lines = (git.ask(*ASK_COMMON_DIR, *asked) or "").split("\n")
         if len(lines) == 6:
             return Checkout(Path(lines[1]), Path(lines[0]), Path(lines[2]), lines[3], lines[4], lines[5])
     git_dir = _find_git_dir(git)
@@ -75,7 +74,7 @@ def inspect_checkout(folder: Path, ref: str | None) -> Checkout:
 
 def _find_git_dir(git: Git) -> Path:
     try:
-        return Path(git(*_GIT_DIR))
+        return Path(git(*ASK_COMMON_DIR))
     except GitError as error:
         if "not a git repository" in str(error):
             raise BadInput(f"{git.cwd} is not in a git repository; change into one, or pass --repo PATH.") from None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from coding_jobs.errors import Refused
-from coding_jobs.git import Git
+from coding_jobs.git import ASK_COMMON_DIR, Git
 
 # None of these keys can make git run a program.
 _HARMLESS_GIT_SETTING = re.compile(
@@ -19,7 +19,7 @@ _INSTEAD = "the user can start this job from a terminal."
 
 
 def git_dir_of(folder: Path) -> Path | None:
-    found = folder.is_dir() and Git(folder).ask("rev-parse", "--path-format=absolute", "--git-common-dir")
+    found = folder.is_dir() and Git(folder).ask(*ASK_COMMON_DIR)
     return Path(found) if found else None
 
 

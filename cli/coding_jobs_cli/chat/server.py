@@ -25,7 +25,7 @@ from coding_jobs.settings import load_settings
 from coding_jobs.sources import Sources
 from coding_jobs.text import one_line
 from coding_jobs_cli.chat.repositories import git_dir_of, vet
-from coding_jobs_cli.chat.wake import Waker, claude_code_origin, notice_line
+from coding_jobs_cli.chat.wake import Waker, claude_code_origin, is_told_by, notice_line
 from coding_jobs_cli.commands.roles import available_roles
 from coding_jobs_cli.stack import connect
 
@@ -130,8 +130,7 @@ def _follow(api: Api, job: Json, seconds: float, on_progress: Callable[[int, str
 
 def _with_news(api: Api, origin: str, job: Json) -> str:
     unread = api.notices(origin, unread=True)
-    # A notice of this job is news only if it came after the job was read.
-    news = [notice for notice in unread if (notice["job_id"], notice["status"]) != (job["id"], job["status"])]
+    news = [notice for notice in unread if not is_told_by(notice, job)]
     if unread:
         api.mark_read([notice["id"] for notice in unread])
     return "\n\n".join([report(job), *map(notice_line, news)])

@@ -29,6 +29,11 @@ def notice_line(notice: Json) -> str:
     return f"[coding-jobs] Job {notice['job_id']} {event}. check_coding_job has the details."
 
 
+def is_told_by(notice: Json, job: Json) -> bool:
+    """A notice of this job is news only if it came after the job was read."""
+    return bool((notice["job_id"], notice["status"]) == (job["id"], job["status"]))
+
+
 def claude_code_origin() -> str | None:
     session = os.environ.get("CLAUDE_CODE_SESSION_ID")
     return f"claude-code:{session}" if session else None

@@ -20,6 +20,7 @@ from coding_jobs.sources import Sources
 from coding_jobs.text import one_line, read_user_file
 from coding_jobs_cli.arguments import AsJson
 from coding_jobs_cli.chat import handoff as files
+from coding_jobs_cli.chat.wake import is_told_by
 from coding_jobs_cli.commands.roles import available_roles, instructions_block
 from coding_jobs_cli.output import say, say_json, tell
 from coding_jobs_cli.render import request_text
@@ -58,7 +59,7 @@ def handoff() -> None:
         tell(request_text(request))
     job = api.show(job["id"])
     unread = api.notices(origin, unread=True) if origin else []
-    api.mark_read([each["id"] for each in unread if (each["job_id"], each["status"]) == (job["id"], job["status"])])
+    api.mark_read([each["id"] for each in unread if is_told_by(each, job)])
     tell(report({**job, "result": None}))
     if job["result"]:
         say(job["result"])

@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from coding_jobs.git import Git, GitError
+from coding_jobs.git import ASK_COMMON_DIR, Git, GitError
 from coding_jobs.home import Home
 from coding_jobs.models import Root, Submodule
 from coding_jobs.text import one_line
@@ -68,7 +68,7 @@ class SubmoduleFinder:
         source = self._home.modules / hashlib.sha256(url.encode(errors="replace")).hexdigest()[:16]
         if (users_checkout / ".git").exists():
             git = Git(users_checkout, environment=self._environment)
-            source = Path(git("rev-parse", "--path-format=absolute", "--git-common-dir"))
+            source = Path(git(*ASK_COMMON_DIR))
         elif not source.exists():
             self._home.modules.mkdir(exist_ok=True)
             self._git(source)(
