@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from coding_jobs.agents.cli import Surroundings
+from coding_jobs.agents.cli import Surroundings, plain_files
 from coding_jobs.agents.environment import looks_secret
 from coding_jobs.agents.json_settings import read_json_settings
 from coding_jobs.errors import Refused
@@ -97,7 +97,7 @@ class ClaudeCode:
 
     def find_transcript(self, config_dir: Path, session_id: str) -> Path | None:
         """A CLI that is killed at its start leaves a stub, which cannot be resumed."""
-        for transcript in config_dir.glob(f"projects/*/{session_id}.jsonl"):
+        for transcript in plain_files(config_dir, f"projects/*/{session_id}.jsonl"):
             with transcript.open("rb") as lines:
                 if any(b'"type":"user"' in line and line.endswith(b"\n") for line in lines):
                     return transcript

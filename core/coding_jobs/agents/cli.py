@@ -35,6 +35,11 @@ class Cli(Protocol):
     def find_transcript(self, config_dir: Path, session_id: str) -> Path | None: ...
 
 
+def plain_files(folder: Path, pattern: str) -> list[Path]:
+    """An agent may have left a link or a pipe under the name of a transcript."""
+    return [path for path in folder.glob(pattern) if path.is_file() and not path.is_symlink()]
+
+
 def refuse_unsupported(launch: Launch, agent: str, *settings: str) -> None:
     for setting in settings:
         if getattr(launch, setting):

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from coding_jobs.agents.cli import Surroundings, refuse_unsupported
+from coding_jobs.agents.cli import Surroundings, plain_files, refuse_unsupported
 from coding_jobs.agents.json_settings import read_commented_json
 from coding_jobs.errors import Refused
 from coding_jobs.plan import Launch
@@ -69,7 +69,7 @@ class Gemini:
 
     def find_transcript(self, config_dir: Path, session_id: str) -> Path | None:
         """Each start also leaves a stub under the session's id, which holds no message."""
-        for transcript in config_dir.glob(f"tmp/*/chats/session-*-{session_id[:8]}.jsonl"):
+        for transcript in plain_files(config_dir, f"tmp/*/chats/session-*-{session_id[:8]}.jsonl"):
             with transcript.open("rb") as lines:
                 if f'"{session_id}"'.encode() in lines.readline() and any(b'"type":"gemini"' in line for line in lines):
                     return transcript

@@ -43,7 +43,7 @@ class AcpDriver:
 
     def command(self) -> Command:
         own, foreign = self._assignment.job.session_id, self._assignment.plan.fork_of
-        if own and self._setup.has_session(own):
+        if own and self._setup.take_up(own):
             self._session = own
         else:
             self._assignment.lose_session()

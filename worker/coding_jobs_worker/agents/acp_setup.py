@@ -67,7 +67,8 @@ class AcpSetup(ABC):
     def command(self) -> Command: ...
 
     @abstractmethod
-    def has_session(self, session_id: str) -> bool: ...
+    def take_up(self, session_id: str) -> bool:
+        """Whether the job's own session can be continued. Comes before `command`."""
 
     @abstractmethod
     def fork(self, session_id: str) -> str:

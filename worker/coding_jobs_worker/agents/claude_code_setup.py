@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from coding_jobs.git import Git
 from coding_jobs.plan import JOB_SERVER
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.instructions import instructions
+from coding_jobs_worker.agents.session_files.claude_code import ClaudeCodeSession
 from coding_jobs_worker.sandbox import Command
 
 _READ_TOOLS = ("Read", "Grep", "Glob", "Agent")
@@ -52,13 +52,9 @@ class ClaudeCodeSetup:
 
     def import_session(self, session_id: str) -> bool:
         """Whether the session can be continued. Under strict it is first brought into the job's own folder."""
-        find = ClaudeCode().find_transcript
-        if find(self._config_dir, session_id):
-            return True
-        if transcript := find(self._user_dir, session_id):
-            (self._config_dir / "projects/imported").mkdir(parents=True, exist_ok=True)
-            shutil.copy(transcript, self._config_dir / "projects/imported")
-        return bool(transcript)
+        if self._files.is_strict:
+            ClaudeCodeSession(session_id).bring_in(self._user_dir, self._config_dir, self._files.worktree)
+        return bool(ClaudeCode().find_transcript(self._config_dir, session_id))
 
     def command(self, session_arguments: list[str]) -> Command:
         job, give = self._job, self._sandbox.give

@@ -1,16 +1,14 @@
 """The command line, thread settings and folders with which Codex starts."""
 
 import ast
-import json
-import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from coding_jobs.agents.codex import Codex
 from coding_jobs.confinement import HAS_NAMESPACES, Layout
 from coding_jobs.plan import JOB_SERVER
 from coding_jobs_worker.agents.driver import Assignment
+from coding_jobs_worker.agents.session_files.codex import CodexSession
 from coding_jobs_worker.sandbox import Command
 
 # What the user's own next session would run or obey.
@@ -93,17 +91,8 @@ class CodexSetup:
                 (self.config_dir / name).symlink_to(target)
 
     def import_session(self, session_id: str) -> None:
-        """Under strict, bring a session into the job's own folder, with those that it was forked from."""
-        find = Codex().find_transcript
-        if (
-            self._files.is_strict
-            and not find(self.config_dir, session_id)
-            and (rollout := find(self._user_dir, session_id))
-        ):
-            (self.config_dir / "sessions").mkdir(exist_ok=True)
-            shutil.copy(rollout, self.config_dir / "sessions")
-            with rollout.open() as lines, suppress(ValueError, KeyError, TypeError):
-                self.import_session(json.loads(lines.readline())["payload"]["history_base"]["thread_id"])
+        if self._files.is_strict:
+            CodexSession(session_id).bring_in(self._user_dir, self.config_dir, self._files.worktree)
 
     def _arrange(self, layout: Layout) -> None:
         layout.writable.append(self.config_dir)

@@ -18,6 +18,7 @@ from coding_jobs_worker.agents.acp_setup import BY_A_RULE, AcpSetup
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.instructions import instructions
 from coding_jobs_worker.agents.json_rpc import JsonRpc, RpcError
+from coding_jobs_worker.agents.session_files.gemini import CHATS
 from coding_jobs_worker.sandbox import Command
 
 # No subagents, whose steps and tokens ACP does not show, and no plan mode, which the model can leave by itself.
@@ -53,7 +54,7 @@ class GeminiSetup(AcpSetup):
 
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
-        self._project = self._sessions / "tmp/job"
+        self._project = (self._sessions / CHATS).parent
         (self._project / "chats").mkdir(parents=True, exist_ok=True)
         self._started = now()
         self._read_up_to: dict[Path, int] = {}
@@ -118,7 +119,7 @@ class GeminiSetup(AcpSetup):
             rules += [{**rule, "priority": 999} for rule in theirs if rule.get("decision") == "deny"]
         return self._assignment.sandbox.give("policy.toml", f"rule = [{', '.join(map(_as_toml, rules))}]\n")
 
-    def has_session(self, session_id: str) -> bool:
+    def take_up(self, session_id: str) -> bool:
         return bool(Gemini().find_transcript(self._sessions, session_id))
 
     def fork(self, session_id: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from coding_jobs.agents.opencode import OpenCode, model_list, query
+from coding_jobs.agents.opencode import model_list, query
 from coding_jobs.confinement.secrets import config_home
 from coding_jobs.models import Usage
 from coding_jobs.plan import JOB_SERVER
@@ -17,6 +17,8 @@ from coding_jobs_worker.agents.driver import AgentError, Assignment
 from coding_jobs_worker.agents.instructions import instructions
 from coding_jobs_worker.agents.json_rpc import JsonRpc, RpcError
 from coding_jobs_worker.agents.opencode_plugins import plugins_to_hide
+from coding_jobs_worker.agents.session_files.folder import Folder
+from coding_jobs_worker.agents.session_files.opencode import DATABASE, OpenCodeSession, for_import, read_messages
 from coding_jobs_worker.sandbox import Command
 
 # No `task`: a subagent's permission request never reaches us, and the turn would hang.
@@ -44,7 +46,7 @@ class OpenCodeSetup(AcpSetup):
 
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
-        self._database = self._sessions / "opencode.db"
+        self._database = self._sessions / DATABASE
         self._user_config = self._launch.cli_settings
         self._started_ms = time.time() * 1000
         self._to_import: Path | None = None
@@ -74,7 +76,7 @@ class OpenCodeSetup(AcpSetup):
             variables["OPENCODE_DISABLE_DEFAULT_PLUGINS"] = "1"  # they serve the logins
         argv = [*self._launch.argv, "acp"]
         if self._to_import:
-            argv = ["/bin/sh", "-c", '"$1" import "$0" >&2 && exec "$@"', str(self._to_import), *argv]
+            argv = ["/bin/sh", "-c", '"$1" import "$0" >&2 && rm "$0" && exec "$@"', str(self._to_import), *argv]
         self._readable.append(models)
         self._hidden += plugins_to_hide(self._files.worktree, can_hide=self._assignment.sandbox.is_on)
         return self._command(argv, variables, login)
@@ -115,23 +117,20 @@ class OpenCodeSetup(AcpSetup):
             rules[tool] = ours["*"] if tool in _WEB_TOOLS else ours  # those take no patterns
         return rules
 
-    def has_session(self, session_id: str) -> bool:
-        return bool(OpenCode().find_transcript(self._sessions, session_id))
+    def take_up(self, session_id: str) -> bool:
+        session, folder = OpenCodeSession(session_id), Folder(self._sessions)
+        if folder.has(session.arrival):
+            self._to_import = self._sessions / session.arrival
+        return session.is_in(folder)
 
     def fork(self, session_id: str) -> str:
         """OpenCode's own fork would stay bound to the first directory. An import binds it to the worktree."""
-
-        def records(table: str) -> list[tuple[dict[str, Any], dict[str, Any]]]:
-            rows = query(database, f"SELECT * FROM {table} WHERE session_id = ? ORDER BY id", session_id)
-            return [(dict(row), {**json.loads(row["data"]), "id": row["id"], "sessionID": new_id}) for row in rows]
-
-        database, new_id, now = self._user_dir / "opencode.db", f"ses_{os.urandom(13).hex()}", int(self._started_ms)
-        messages: dict[str, Any] = {info["id"]: {"info": info, "parts": []} for _, info in records("message")}
-        for row, part in records("part"):
-            messages[row["message_id"]]["parts"].append({**part, "messageID": row["message_id"]})
-        info = {"id": new_id, "slug": "fork", "title": "Fork", "version": "", "time": {"created": now, "updated": now}}
+        new_id, messages = (
+            f"ses_{os.urandom(13).hex()}",
+            read_messages((self._user_dir / DATABASE).resolve(), session_id),
+        )
         self._to_import = self._home / "fork.json"
-        self._to_import.write_text(json.dumps({"info": info, "messages": list(messages.values())}))
+        self._to_import.write_bytes(for_import(messages, new_id))
         return new_id
 
     async def choose_model(self, rpc: JsonRpc, session_id: str) -> None:
