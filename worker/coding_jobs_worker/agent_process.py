@@ -104,12 +104,12 @@ async def read_text(stream: asyncio.StreamReader, redact: Redactor) -> AsyncIter
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     held = ""
     while chunk := await stream.read(_READ_BYTES):
-        held = redact(held + decoder.decode(chunk))
-        cut = held.rfind("\n") + 1
-        if not cut and len(held) >= _READ_BYTES + redact.longest:
-            cut = len(held) - redact.longest  # what stays behind may be the start of a secret
+        held += decoder.decode(chunk)
+        cut = redact.safe_cut(held, held.rfind("\n") + 1)
+        if not cut and len(held) >= _READ_BYTES:
+            cut = redact.safe_cut(held, len(held))
         if cut:
-            yield held[:cut]
+            yield redact(held[:cut])
             held = held[cut:]
     if held := held + decoder.decode(b"", final=True):
-        yield held
+        yield redact(held)

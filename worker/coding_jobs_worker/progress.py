@@ -12,6 +12,8 @@ from coding_jobs_worker.redaction import Redactor
 MAX_EVENT_CHARACTERS = 32_000
 _MAX_OUTPUT_BYTES = 2**31
 _MOST_DENIALS = 50
+# Programs read these, and they hold only our own words, one of which a passed variable may happen to equal.
+_OUR_DATA = ("status", "phase", "stream", "id", "order", "request_id", "session_id")
 
 
 class Sink(Protocol):
@@ -32,9 +34,16 @@ class Progress:
     def say(self, kind: EventKind, text: str, data: Mapping[str, object] = {}, **changes: object) -> None:
         """Record an event, and with it set fields of the job."""
         self.alive()
+        data = {name: value if name in _OUR_DATA else self.redact.throughout(value) for name, value in data.items()}
+        if "output" in changes:
+            changes["output"] = self.redact.throughout(changes["output"])
         for name in changes.keys() & Job.model_fields.keys():
             setattr(self.job, name, changes[name])
         self._recorder.emit(kind, shorten(self.redact(text), MAX_EVENT_CHARACTERS), data, changes)
+
+    def brief(self, text: str, width: int) -> str:
+        """An agent's text on one line, redacted before it is cut."""
+        return one_line(self.redact(text), width)
 
     def alive(self) -> None:
         self.last_sign_of_life = time.monotonic()
@@ -60,6 +69,8 @@ class Progress:
             self.say("session", "", {"prompt_delivered": True}, prompt_delivered=True)
 
     def set_status(self, status: Status, text: str, data: Mapping[str, object] = {}, **changes: object) -> None:
+        if (name := self.redact(self.job.name)) != self.job.name:  # it comes from the prompt, and notices repeat it
+            changes["name"] = name
         self.say("status", text, {"status": status, **data}, status=status, **changes)
 
     def attempts_with(self, **changes: object) -> list[Attempt]:
@@ -72,6 +83,6 @@ class Progress:
             self.say("usage", "", dict(so_far), attempts=self.attempts_with(usage=so_far))
 
     def denied(self, what: str) -> None:
-        what = one_line(self.redact(what), 400)
+        what = self.brief(what, 400)
         listed = self.job.denied if what in self.job.denied else [*self.job.denied, what]
         self.say("denied", f"denied: {what}", denied=listed[:_MOST_DENIALS])

@@ -34,7 +34,7 @@ def state_file(environment: Mapping[str, str]) -> Path:
 
 
 def _has_stored_login(config_dir: Path, environment: Mapping[str, str]) -> bool:
-    if read_json_settings(config_dir / ".credentials.json").get("claudeAiOauth"):
+    if read_json_settings(config_dir / ClaudeCode.login_file).get("claudeAiOauth"):
         return True
     state = read_user_file(state_file(environment)) or ""
     # On macOS the login itself is in the keychain, and this file names its account.
@@ -50,6 +50,7 @@ class ClaudeCode:
     program = "claude"
     install = "npm install -g @anthropic-ai/claude-code"
     login = "claude auth login"
+    login_file = ".credentials.json"
     tested_version = "2.1.358"
     reports_cost = True
     takes_mcp = True

@@ -20,6 +20,7 @@ class Cli(Protocol):
     program: str
     install: str
     login: str
+    login_file: str  # in its own folder
     tested_version: str
     reports_cost: bool
     takes_mcp: bool

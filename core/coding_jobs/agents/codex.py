@@ -26,7 +26,7 @@ def _has_stored_login(launch: Launch, config_dir: Path, config: dict[str, Any]) 
     if config.get("cli_auth_credentials_store") in ("keyring", "auto"):
         status = subprocess.run([*launch.argv, "login", "status"], env=launch.environment, capture_output=True)
         return status.returncode == 0
-    return (config_dir / "auth.json").exists()
+    return (config_dir / Codex.login_file).exists()
 
 
 class Codex:
@@ -34,6 +34,7 @@ class Codex:
     program = "codex"
     install = "npm install -g @openai/codex"
     login = "codex login"
+    login_file = "auth.json"
     tested_version = "0.177.4"
     reports_cost = False
     takes_mcp = True
@@ -54,6 +55,7 @@ class Codex:
             launch.provider_folders.append(Path(launch.environment["HOME"], ".aws"))
         launch.environment |= {name: visible[name] for name in wanted if name in visible}
         launch.hidden_variables = [*wanted[2:], *_KEY_VARIABLES]
+        launch.secrets += filter(None, map(visible.get, provider.get("env_http_headers", {}).values()))
 
         if variable := provider.get("env_key"):
             if not (key := surroundings.api_key or visible.get(variable)):

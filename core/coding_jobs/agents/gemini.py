@@ -28,6 +28,7 @@ class Gemini:
     program = "gemini"
     install = "npm install -g @google/gemini-cli"
     login = "gemini"
+    login_file = "oauth_creds.json"
     tested_version = "0.72.0"
     reports_cost = False
     takes_mcp = False
@@ -55,7 +56,7 @@ class Gemini:
             region = f"{visible.get('GOOGLE_CLOUD_LOCATION', 'global')}-".removeprefix("global-")
             vertex = visible.get("GOOGLE_VERTEX_BASE_URL", f"https://{region}aiplatform.googleapis.com")
             launch.endpoints = [vertex, _TOKENS]
-        elif method in (None, "oauth-personal") and (launch.config_dir / "oauth_creds.json").exists():
+        elif method in (None, "oauth-personal") and (launch.config_dir / self.login_file).exists():
             launch.credential = "login"
             service = visible.get("CODE_ASSIST_ENDPOINT", "https://cloudcode-pa.googleapis.com")
             launch.endpoints = [service, _TOKENS, "https://www.googleapis.com"]

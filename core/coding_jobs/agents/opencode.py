@@ -87,6 +87,7 @@ class OpenCode:
     program = "opencode"
     install = "npm install -g opencode-ai"
     login = "opencode auth login"
+    login_file = "auth.json"
     tested_version = "1.19.5"
     reports_cost = False  # it does for the models whose price it knows, which cannot be told in advance
     takes_mcp = True
@@ -98,7 +99,7 @@ class OpenCode:
         launch.config_dir = _folder(launch.environment, "XDG_DATA_HOME", ".local/share")
         user = _UserConfig(launch, surroundings.environment)
         config = user.filled({name: user.settings[name] for name in _CARRIED_SETTINGS if name in user.settings})
-        logins = read_commented_json(launch.config_dir / "auth.json")
+        logins = read_commented_json(launch.config_dir / self.login_file)
         if model := surroundings.model or config.get("model") or _last_used_model(launch.environment):
             if "/" not in model:
                 raise BadInput(

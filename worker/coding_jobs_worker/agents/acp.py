@@ -60,7 +60,7 @@ class AcpDriver:
         except RpcError as error:
             if error.code != AUTH_REQUIRED:
                 raise
-            self._refused_login = self._failure(LOGIN_FAILED, one_line(str(error), 1000))
+            self._refused_login = self._failure(LOGIN_FAILED, str(error))
 
     def _look_for_login_prompt(self, line: bytearray) -> None:
         """Before it speaks ACP, a CLI whose login has lapsed may wait for a person at a terminal."""
@@ -112,7 +112,7 @@ class AcpDriver:
             ending = (await self._rpc.call("session/prompt", message))["stopReason"]
         except RpcError as error:
             reason = reason_for_status(self._setup.http_status(self._session, error))
-            return self._failure(reason, one_line(str(error), 1000))
+            return self._failure(reason, str(error))
         finally:
             has_answered = self._end_turn(text)
         if self._is_yielding or (ending == "end_turn" and has_answered):
@@ -131,6 +131,7 @@ class AcpDriver:
         return self._say_words()
 
     def _failure(self, reason: str, what: str) -> Verdict:
+        what = self._progress.brief(what, 1000)
         return failure(reason, f"{self._setup.title} failed: {what}", self._assignment.last_message)
 
     def _report_usage(self) -> None:

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Any
 
-from coding_jobs.text import one_line, shorten
+from coding_jobs.text import shorten
 from coding_jobs_worker.agent_process import AgentGone, AgentProcess, Message
 from coding_jobs_worker.agents.claude_code_setup import ClaudeCodeSetup
 from coding_jobs_worker.agents.claude_code_usage import ClaudeCodeUsage
@@ -201,8 +201,8 @@ class ClaudeCodeDriver:
         if failed and "No such tool available" in text[:100]:
             self._progress.denied(f"the tool {tool}, which this job's permission level or role does not have")
         elif call in self._subagents:
-            summary = shorten(_text_of(details.get("content")) if isinstance(details, dict) else text, 2000)
-            self._assignment.say("message", f"finished: {summary}", self._subagents.pop(call))
+            summary = self._progress.redact(_text_of(details.get("content")) if isinstance(details, dict) else text)
+            self._assignment.say("message", f"finished: {shorten(summary, 2000)}", self._subagents.pop(call))
         elif failed or tool not in _QUIET_TOOLS:
             self._assignment.tool_output(text, subagent, tool=tool, failed=failed)
 
@@ -253,5 +253,5 @@ class ClaudeCodeDriver:
             return assignment.over_budget(f"${assignment.job.max_cost:g} (--max-cost)")
         reason = _REASONS.get(self._api_error or "", "api_error") if ending == "api_error" else "agent_error"
         said = result.get("result") or "; ".join(result.get("errors", [])) or str(ending)
-        verdict = failure(reason, f"Claude Code failed: {one_line(said, 1000)}", assignment.last_message)
+        verdict = failure(reason, f"Claude Code failed: {self._progress.brief(said, 1000)}", assignment.last_message)
         return replace(verdict, resets_at=self._resets_at if reason == USAGE_LIMIT else None)

@@ -15,6 +15,7 @@ from coding_jobs.plan import JOB_SERVER
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.instructions import instructions
 from coding_jobs_worker.agents.session_files.claude_code import ClaudeCodeSession
+from coding_jobs_worker.included_secrets import secrets_among
 from coding_jobs_worker.sandbox import Command
 
 _READ_TOOLS = ("Read", "Grep", "Glob", "Agent")
@@ -59,6 +60,7 @@ class ClaudeCodeSetup:
     def command(self, session_arguments: list[str]) -> Command:
         job, give = self._job, self._sandbox.give
         servers = self._mcp_servers()
+        self._assignment.progress.redact.add(secrets_among(servers))
         if url := self._assignment.tools_url:
             servers[JOB_SERVER] = {"type": "http", "url": url}
         allowed = [f"mcp__{name}" for name in servers]

@@ -9,7 +9,6 @@ from typing import Any
 
 from coding_jobs import __version__
 from coding_jobs.models import Usage
-from coding_jobs.text import one_line
 from coding_jobs_worker.agent_process import AgentGone, AgentProcess, Message
 from coding_jobs_worker.agents.codex_items import CodexItems
 from coding_jobs_worker.agents.codex_setup import PROFILE, CodexSetup
@@ -17,6 +16,7 @@ from coding_jobs_worker.agents.driver import AgentError, Assignment
 from coding_jobs_worker.agents.instructions import briefing, instructions
 from coding_jobs_worker.agents.json_rpc import JsonRpc, RpcError
 from coding_jobs_worker.inbox import Prompt
+from coding_jobs_worker.included_secrets import secrets_among
 from coding_jobs_worker.sandbox import Command
 from coding_jobs_worker.verdict import API_FAULT, LOGIN_FAILED, USAGE_LIMIT, Verdict, failure, reason_for_status
 
@@ -89,6 +89,7 @@ class CodexDriver:
 
     async def _open_thread(self, user_config: Message) -> Message:
         assignment = self._assignment
+        self._progress.redact.add(secrets_among(user_config))
         settings = self._setup.thread_settings(user_config)
         if not assignment.allows("WebSearch"):
             settings["config"]["web_search"] = "disabled"
@@ -124,7 +125,8 @@ class CodexDriver:
             return Verdict("succeeded", result=assignment.last_message)
         problem = turn.get("error") or {"message": f"its turn was {turn['status']}"}
         reason = _reason(problem.get("codexErrorInfo"))
-        verdict = failure(reason, f"Codex failed: {one_line(problem['message'], 1000)}", assignment.last_message)
+        said = self._progress.brief(problem["message"], 1000)
+        verdict = failure(reason, f"Codex failed: {said}", assignment.last_message)
         return replace(verdict, resets_at=self._resets_at if reason == USAGE_LIMIT else None)
 
     def steer(self, prompt: Prompt) -> None:
@@ -179,7 +181,8 @@ class CodexDriver:
                 spent = [window.get("resetsAt") for window in windows if window.get("usedPercent", 0) >= 100]
                 self._resets_at = max(filter(None, spent), default=None)
             case "error" if params.get("willRetry"):
-                self._progress.say("note", f"the model's API failed: {one_line(params['error']['message'], 200)}")
+                said = self._progress.brief(params["error"]["message"], 200)
+                self._progress.say("note", f"the model's API failed: {said}")
 
     async def _respond(self, request: Message, params: Message) -> None:
         decision = await self._items.decide(request["method"], params)

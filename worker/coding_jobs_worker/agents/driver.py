@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any, Protocol
 
+from coding_jobs.agents import CLIS
 from coding_jobs.models import EventKind, Usage
 from coding_jobs.plan import Plan
-from coding_jobs.text import one_line, shorten
+from coding_jobs.text import shorten
 from coding_jobs_worker.agent_process import AgentProcess
 from coding_jobs_worker.control import Control
 from coding_jobs_worker.inbox import Prompt
+from coding_jobs_worker.included_secrets import LoginWatch, secrets_among
 from coding_jobs_worker.progress import Progress
 from coding_jobs_worker.sandbox import Command, JobSandbox
 from coding_jobs_worker.verdict import Verdict, failure
@@ -55,6 +57,10 @@ class Assignment:
         self.last_message: str | None = None
         self._earlier_usage = self.job.attempts[-1].usage
         self._tasks: set[asyncio.Task[Any]] = set()
+        progress.redact.add(secrets_among(self.launch.cli_settings))
+        if self.launch.config_dir:
+            login = self.launch.config_dir / CLIS[self.launch.driver].login_file
+            progress.redact.newcomers = LoginWatch(login).newcomers
 
     def lose_session(self) -> None:
         """The job's own session cannot be continued, so the next one starts with a recap."""
@@ -81,15 +87,16 @@ class Assignment:
     def say(self, kind: EventKind, text: str, subagent: str | None = None, **data: object) -> None:
         """A step of the agent, or of one of its own subagents."""
         if subagent:
-            text, data = f"[{one_line(subagent, 40)}] {text}", {**data, "subagent": self.progress.redact(subagent)}
+            text, data = f"[{self.progress.brief(subagent, 40)}] {text}", {**data, "subagent": subagent}
         elif kind == "message":
             self.last_message = text
         self.progress.say(kind, text, data)
 
     def tool_output(self, text: str, subagent: str | None = None, **data: object) -> None:
+        text = self.progress.redact(text.rstrip())
         self.sandbox.spot_blocks(shorten(text, 200_000))
-        if text.strip():
-            self.say("output", shorten(self.progress.redact(text.rstrip()), _TOOL_OUTPUT_CHARACTERS), subagent, **data)
+        if text:
+            self.say("output", shorten(text, _TOOL_OUTPUT_CHARACTERS), subagent, **data)
 
     def report_usage(self, of_this_run: Usage) -> None:
         self.progress.usage(self._earlier_usage + of_this_run)

@@ -61,7 +61,7 @@ class GeminiSetup(AcpSetup):
         self._replies: dict[str, Usage] = {}
 
     def command(self) -> Command:
-        login, folder = self._user_dir / "oauth_creds.json", self._home / ".gemini"
+        login, folder = self._user_dir / Gemini.login_file, self._home / ".gemini"
         folder.mkdir(exist_ok=True)
         with suppress(FileExistsError):
             (folder / "tmp").symlink_to(self._project.parent)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from coding_jobs.agents.opencode import model_list, query
+from coding_jobs.agents.opencode import OpenCode, model_list, query
 from coding_jobs.confinement.secrets import config_home
 from coding_jobs.models import Usage
 from coding_jobs.plan import JOB_SERVER
@@ -52,7 +52,7 @@ class OpenCodeSetup(AcpSetup):
         self._to_import: Path | None = None
 
     def command(self) -> Command:
-        login, models = self._user_dir / "auth.json", model_list(self._launch.environment)
+        login, models = self._user_dir / OpenCode.login_file, model_list(self._launch.environment)
         for name, text in _NOTHING_TO_INSTALL.items():
             self._assignment.sandbox.give(f"opencode/{name}", text)
         variables = {
