@@ -6,6 +6,7 @@ import pytest
 
 from coding_jobs.errors import BadInput
 from coding_jobs.roles.catalog import load_roles, parse_role
+from coding_jobs.roles.files import user_role_files
 from coding_jobs.testing import Call, Run, Say, Write
 from tests.support.capabilities import TOOL_LIST, can, quick_agents
 from tests.support.machine import write_files
@@ -95,7 +96,7 @@ def test_a_tool_list_holds_however_it_is_written(tools):
 def test_a_broken_file_blocks_only_the_role_that_it_would_be(tmp_path):
     write_files(tmp_path, {"roles/good.md": "notes"})
     files = {"good.md": role_file(""), "mine.md": role_file("name: test-writer\ntool: Read")}
-    roles = load_roles(files, tmp_path, {"HOME": str(tmp_path)})
+    roles = load_roles(files, user_role_files(tmp_path / "config.toml", {"HOME": str(tmp_path)}))
     assert roles.get("good").origin == "repository"
     with pytest.raises(BadInput, match=r"mine\.md is broken"):
         roles.get("test-writer")

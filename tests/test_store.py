@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from coding_jobs.home import Home
-from coding_jobs.models import Attempt, Hold, Job, Notice, Request, Root, now
+from coding_jobs.models import Advert, Attempt, Hold, Job, Notice, Request, Root, now
 from coding_jobs.store import Store, Submission
 from coding_jobs_cli.redis_server import configure_redis
 
-ATTEMPT = Attempt(worker="w", runner_pid=1, runner_started=0, started_at=now())
+ATTEMPT = Attempt(worker="w", machine="m", runner_pid=1, runner_started=0, started_at=now())
 EVENT = json.dumps({"at": now(), "kind": "note", "text": "", "data": {}})
 
 
@@ -25,12 +25,12 @@ def store(tmp_path):
         store = Store(home.redis_url())
         store.wait_until_up()
         store.set_slots("w", 2)
-        store.heartbeat("w", 1, ["here"])
+        store.heartbeat("w", Advert(machine="m", pid=1, labels=["here"]))
         yield store
         server.kill()
 
 
-def submit(store, route="here", **fields):
+def submit(store, route="on:here", **fields):
     name = os.urandom(6).hex()
     root = Root(repo="/r", git_dir="/r/.git", admin_dir="/r/.git/w", submitted="0" * 40, base="0" * 40, branch=name)
     ids = {"id": f"cj_{name}", "first_id": f"cj_{name}", "worktree_id": f"wt_{name}"}

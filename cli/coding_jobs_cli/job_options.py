@@ -27,7 +27,7 @@ def _flag(name: str, text: str, panel: str = "Job options") -> Any:
 
 _WHERE, _LIMITS = "Where it works", "What it may do"
 PLACE_OPTIONS = {
-    "repo": Annotated[str | None, _option("PATH", "The repository. Default: the current folder's.", _WHERE)],
+    "repo": Annotated[str | None, _option("PATH|URL", "The repository. Default: the current folder's.", _WHERE)],
     "base": Annotated[str | None, _option("REF", "The commit to start from. Default: HEAD.", _WHERE)],
     "dirty": Annotated[
         bool, _flag("--dirty", "Start from the files as you see them, uncommitted ones included.", _WHERE)
@@ -56,6 +56,8 @@ _OPTIONS: dict[str, Any] = {
     "best_of": Annotated[str | None, _option("N", "Run N candidates, and compare them.")],
     "output_schema": Annotated[str | None, _option("FILE", "A JSON Schema that the answer must match.")],
     "priority": Annotated[str | None, _option("LEVEL", "high, normal or low.")],
+    "on": Annotated[str | None, _option("WORKER|LABEL", "Run only on that worker, or on one with that label.")],
+    "failover": Annotated[bool, _flag("--failover", "If its machine is lost, go on elsewhere from a checkpoint.")],
     "env": Annotated[list[str] | None, _option("NAME", "Pass this variable to the agent. Can be repeated.")],
     "notify": Annotated[list[str] | None, _option("CHANNEL[:CHAT]", "Where to report. Can be repeated.")],
     "name": Annotated[str | None, _option("TEXT", "What lists call the job. Default: the prompt's start.")],

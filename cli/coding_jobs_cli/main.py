@@ -52,6 +52,16 @@ _COMMANDS = {
         "open": ("land:open_job", "Take over a job's session and worktree in the agent's own interactive CLI."),
         "worktree": ("worktrees:app", "List, remove, restore and clean up worktrees."),
     },
+    "Fleet": {
+        "dispatcher": ("fleet:dispatcher", "Serve the API for many machines, until stopped. Prints its URL."),
+        "join": ("fleet:join", "Use that dispatcher from this machine, as a client or a worker."),
+        "leave": ("fleet:leave", "Go back to this machine's own stack."),
+        "worker": ("fleet:worker", "Run the joined dispatcher's jobs on this machine, until stopped."),
+        "workers": ("workers:app", "List, drain and scale the workers."),
+        "move": ("workers:move", "Move a job to another worker, with its files and its session."),
+        "token": ("users:app", "Make, list and revoke the tokens of users and workers."),
+        "actions": ("users:actions", "List who did what, newest first."),
+    },
     "This machine": {
         "status": ("machine:status", "Show the services and the number of jobs. Starts nothing."),
         "up": ("machine:up", "Start the services. Any command that needs them does so too."),

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import typer
 from typer.core import TyperCommand
 
 from coding_jobs.errors import BadInput
@@ -70,3 +71,8 @@ def _read(source: BinaryIO, name: str) -> str:
 
 def read_standard_input() -> str:
     return _decode(sys.stdin.buffer, "Standard input")
+
+
+def read_secret(what: str) -> str:
+    """Never as an argument, which `ps` and the shell's history would show."""
+    return str(typer.prompt(what, hide_input=True, err=True) if sys.stdin.isatty() else read_standard_input()).strip()

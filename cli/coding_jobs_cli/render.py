@@ -107,6 +107,7 @@ def cost(job: Json) -> str:
 def summary(job: Json) -> str:
     is_worth_verifying = job["status"] in ENDINGS and (job["changes"]["files"] or job["verify"])
     facts = [
+        job["out_of_contact"] and "out of contact",
         changes(job),
         is_worth_verifying and describe_verification(job),
         job["denied"] and "denied something",
@@ -169,7 +170,11 @@ def _verify_details(job: Json) -> str:
 
 
 def job_details(job: Json) -> str:
-    state = job["phase"] or (job["reason"] if job["reason"] != job["status"] else None)
+    state = (
+        "out of contact"
+        if job["out_of_contact"]
+        else job["phase"] or (job["reason"] if job["reason"] != job["status"] else None)
+    )
     fields = {
         "task": job["name"],
         "status": job["status"] + (f" ({state})" if state else ""),
@@ -178,9 +183,12 @@ def job_details(job: Json) -> str:
         "agent": ", ".join(filter(None, [job["agent"], job["model"], CREDENTIALS.get(job["credential"])])),
         "role": job["role"],
         "permissions": f"{job['permission_level']}, sandbox {job['sandbox']}",
-        "repository": "\n".join(f"{root['repo']} at {root['base'][:10]}" for root in job["roots"]),
+        "repository": "\n".join(f"{(root['source'] or root)['repo']} at {root['base'][:10]}" for root in job["roots"]),
         "branch": job["branch"] + (f" at {job['commit'][:10]}" if job["commit"] else ""),
+        "owner": job["travels"] and job["owner"],
+        "worker": job["travels"] and " → ".join(attempt["worker"] for attempt in job["attempts"]),
         "worktree": job["worktree_path"],
+        "late work": "\n".join(f"refs/coding-jobs/late/{job['id']}/{n + 1}" for n in range(len(job["late_commits"]))),
         "session": job["session_id"],
         "resumed from": job["resumed_from"],
         "after": ", ".join(job["after"][:10]),

@@ -7,17 +7,19 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import coding_jobs
 from coding_jobs.api import Api
-from coding_jobs.errors import BadInput, Refused, Unreachable
+from coding_jobs.errors import Refused, Unreachable
 from coding_jobs.git import is_harmless_variable
 from coding_jobs.home import Home
+from coding_jobs.link import is_run_by_hand
 from coding_jobs.transport import Transport
+from coding_jobs_cli.output import tell
 
 SERVICES = ("redis", "dispatcher", "worker")
 _START_PATIENCE = 60
@@ -59,13 +61,16 @@ class LocalStack:
         running, mine = self.record().get("build"), installed_build()
         return bool(running and (running["version"] != mine["version"] or running["installed"] < mine["installed"]))
 
-    def start(self) -> None:
+    def start(self, only_redis: bool = False) -> None:
         """However many commands get here at once, the first starts the stack and the others find it running."""
         with self._exclusively():
             has_sockets = self.home.api_socket.exists() and self.home.redis_socket.exists()  # /tmp gets cleaned
+            if only_redis:
+                has_sockets = self.home.redis_socket.exists() and "dispatcher" not in self.record()["processes"]
             if not self.is_supervised() or self.is_outdated() or not has_sockets:
                 self._stop_processes()
-                self._wait_until_ready(self._spawn_supervisor())
+                supervisor = self._spawn_supervisor(["redis"] if only_redis else SERVICES)
+                self._wait_until_ready(supervisor, self.home.redis_socket if only_redis else self.home.api_socket)
 
     def stop(self) -> None:
         """Runners are not part of the stack, so running jobs go on."""
@@ -97,7 +102,7 @@ class LocalStack:
                 ProcessId(*known).end()
         self.record_file.unlink()
 
-    def _spawn_supervisor(self) -> subprocess.Popen[bytes]:
+    def _spawn_supervisor(self, services: Sequence[str]) -> subprocess.Popen[bytes]:
         from coding_jobs_cli.redis_server import configure_redis
 
         redis_argv = configure_redis(self.home)
@@ -113,7 +118,7 @@ class LocalStack:
         with self._supervisor_lock.open("a") as lock, self.log_file("supervisor").open("ab") as log:
             fcntl.flock(lock, fcntl.LOCK_EX)  # inherited, and held for as long as the supervisor lives
             return subprocess.Popen(
-                [sys.executable, "-P", "-m", "coding_jobs_cli.supervisor", *redis_argv],
+                [sys.executable, "-P", "-m", "coding_jobs_cli.supervisor", ",".join(services), *redis_argv],
                 cwd="/",
                 env=environment,
                 stdin=subprocess.DEVNULL,
@@ -123,11 +128,11 @@ class LocalStack:
                 start_new_session=True,
             )
 
-    def _wait_until_ready(self, supervisor: subprocess.Popen[bytes]) -> None:
+    def _wait_until_ready(self, supervisor: subprocess.Popen[bytes], last_socket: Path) -> None:
         deadline = time.monotonic() + _START_PATIENCE
         while True:
             with socket.socket(socket.AF_UNIX) as probe:
-                if probe.connect_ex(str(self.home.api_socket)) == 0:
+                if probe.connect_ex(str(last_socket)) == 0:
                     return
             failing = [name for name, exits in self.record()["exits"].items() if exits > 1]
             if supervisor.poll() is not None:
@@ -143,21 +148,20 @@ class LocalStack:
 
 
 def local_stack() -> LocalStack:
-    for name in ("CODING_JOBS_URL", "CODING_JOBS_REDIS_URL"):
-        if os.environ.get(name):
-            raise BadInput(f"{name} is set, but this version runs jobs only on this machine; unset it.")
     return LocalStack(Home.locate())
 
 
 def connect() -> Api:
-    """The API, with the stack started first if need be."""
+    """The API, with the local stack started first if need be."""
     stack = local_stack()
+    if is_run_by_hand(stack.home):
+        return Api.over(Transport(stack.home, revive=lambda: None), tell)
     if not stack.is_supervised() or stack.is_outdated():
         stack.start()
     # A command that is already under way must not undo a `down`.
     transport: Transport = Transport(stack.home, revive=lambda: None if transport.has_answered else stack.start())
-    return Api(transport)
+    return Api.over(transport, tell)
 
 
 def connect_if_running() -> Api:
-    return Api(Transport(local_stack().home))
+    return Api.over(Transport(Home.locate()))

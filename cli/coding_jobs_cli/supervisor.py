@@ -1,4 +1,4 @@
-"""Keeps Redis, the dispatcher and the worker running. Its arguments are the command that starts Redis."""
+"""Keeps Redis, the dispatcher and the worker running. Arguments: their names, then the command for Redis."""
 
 import json
 import os
@@ -60,8 +60,8 @@ if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` ignores it, which agents would inherit
     python = [sys.executable, "-P", "-m"]
     services = {
-        "redis": sys.argv[1:],
+        "redis": sys.argv[2:],
         "dispatcher": [*python, "coding_jobs_dispatcher"],
         "worker": [*python, "coding_jobs_worker"],
     }
-    Supervisor(LocalStack(Home.locate()), services).run_forever()
+    Supervisor(LocalStack(Home.locate()), {name: services[name] for name in sys.argv[1].split(",")}).run_forever()

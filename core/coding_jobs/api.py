@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -20,13 +20,6 @@ def _is_text(value: str) -> bool:
     return value.encode(errors="ignore").decode() == value
 
 
-def _body(options: Mapping[str, object], **submitter: object) -> Json:
-    environment = {name: value for name, value in os.environ.items() if _is_text(name + value)}
-    given = {name: value for name, value in options.items() if value is not None}
-    submitter = {"origin": environment.get("CODING_JOBS_ORIGIN") or None, **submitter}
-    return {**given, "submitter": {"environment": environment, "request_id": os.urandom(12).hex(), **submitter}}
-
-
 def _message(text: str, **more: object) -> Json:
     return {"text": text, "request_id": os.urandom(12).hex(), **more}
 
@@ -41,45 +34,66 @@ def _spec(options: Mapping[str, object]) -> Json:
     return {name: value for name, value in options.items() if name not in RESOLVED_OPTIONS and value is not None}
 
 
-def _role_files(jobs: Sequence[tuple[Mapping[str, object], Sources]]) -> dict[str, str]:
-    """Also for a job that names no role, since its children may."""
-    repos = {found.repo for _, sources in jobs for found in sources.checkouts.values()}
-    return {path: text for repo in repos for path, text in repository_role_files(repo).items()}
-
-
-def _job_body(options: Mapping[str, object], sources: Sources, **submitter: object) -> Json:
-    return _body(_spec(options), sources=sources.described, repo_roles=_role_files([(options, sources)]), **submitter)
-
-
-def _schedule_path(name: str) -> str:
+def _named(collection: str, name: str) -> str:
     if not name[:1].isalnum() or "/" in name:
-        raise NotFound(f"{name[:64]!r} is not a schedule's name; `coding-jobs schedule list` shows the names.")
-    return f"/schedules/{quote(name, errors='replace')}"
+        raise NotFound(f"None of the {collection} can be called {name[:64]!r}; list them to see their names.")
+    return f"/{collection}/{quote(name, errors='replace')}"
 
 
 class Api:
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
+    def __init__(self, transport: Transport, report: Callable[[str], None] = lambda line: None) -> None:
+        """`report` gets the progress of transfers."""
+        self.transport = transport
+        self.report = report
+        self.acts_for: str | None = None  # an admin's jobs can be another user's
+
+    @staticmethod
+    def over(transport: Transport, report: Callable[[str], None] = lambda line: None) -> "Api":
+        """The kind that fits the dispatcher."""
+        if transport.link.is_own_stack:
+            return Api(transport, report)
+        from coding_jobs.exchange.client import FleetApi
+
+        return FleetApi(transport, report)
+
+    def _submitter(self, jobs: Sequence[tuple[Mapping[str, object], Sources | None]]) -> Json:
+        """Role files go along also for a job that names no role, since its children may."""
+        environment = {name: value for name, value in os.environ.items() if _is_text(name + value)}
+        repos = {found.repo for _, sources in jobs if sources for found in sources.checkouts.values()}
+        return {
+            "environment": environment,
+            "origin": environment.get("CODING_JOBS_ORIGIN") or None,
+            "owner": self.acts_for,
+            "request_id": os.urandom(12).hex(),
+            "repo_roles": {path: text for repo in repos for path, text in repository_role_files(repo).items()},
+        }
+
+    def _job_body(self, options: Mapping[str, object], sources: Sources, **more: object) -> Json:
+        return {
+            **_spec(options),
+            "submitter": self._submitter([(options, sources)]) | {"sources": sources.described, **more},
+        }
 
     def start(self, options: Mapping[str, object], sources: Sources, **submitter: object) -> Json:
         """With best_of, the first candidate, which names the others."""
         given = {name: value for name, value in submitter.items() if value is not None}
-        return self._object("POST", "/jobs", _job_body(options, sources, **given))
+        return self._object("POST", "/jobs", self._job_body(options, sources, **given))
 
     def delegate(self, parent_id: str, task: Json) -> Json:
         return self._object("POST", f"{_job_path(parent_id)}/children", {**task, "request_id": os.urandom(12).hex()})
 
     def batch(self, jobs: Sequence[tuple[Mapping[str, object], Sources]]) -> list[Json]:
         """Each job's id, name and warnings."""
+        submitter = self._submitter(jobs)
         entries = [{**_spec(options), "submitter": {"sources": sources.described}} for options, sources in jobs]
-        return list(self._transport.request("POST", "/batches", _body({"jobs": entries}, repo_roles=_role_files(jobs))))
+        return list(self.transport.request("POST", "/batches", {"jobs": entries, "submitter": submitter}))
 
     def look_up(self, job_ids: Sequence[str]) -> list[Json]:
         pages = (job_ids[start : start + _PAGE] for start in range(0, len(job_ids), _PAGE))
-        return [job for page in pages for job in self._transport.request("POST", "/jobs/lookup", page)]
+        return [job for page in pages for job in self.transport.request("POST", "/jobs/lookup", page)]
 
     def unfinished(self, job_ids: Sequence[str]) -> list[str]:
-        return list(self._transport.request("POST", "/jobs/unfinished", job_ids))
+        return list(self.transport.request("POST", "/jobs/unfinished", job_ids))
 
     def worktree(self, named: str) -> Json:
         """The latest job in a worktree, which is named by its own id or by that of any of its jobs."""
@@ -93,10 +107,21 @@ class Api:
         return self._object("PATCH", f"/worktrees/{job['worktree_id']}", {"job_id": job["id"], **changes})
 
     def forget_worktree(self, worktree_id: str) -> None:
-        self._transport.request("DELETE", f"/worktrees/{worktree_id}")
+        self.transport.request("DELETE", f"/worktrees/{worktree_id}")
 
     def resume(self, job_id: str, options: Mapping[str, object]) -> Json:
-        return self._object("POST", f"{_job_path(job_id)}/resume", _body(options))
+        body = {**_spec(options), "submitter": self._submitter([(options, None)])}
+        return self._object("POST", f"{_job_path(job_id)}/resume", body)
+
+    def move(self, job_id: str, worker: str) -> Json:
+        return self._object("POST", f"{_job_path(job_id)}/move", {"to": worker})
+
+    def checkpoint(self, job: Json, deadline: float) -> None:
+        """Has a job that runs elsewhere send its files as they are now."""
+        asked = self._object("POST", f"{_job_path(job['id'])}/checkpoint")
+        for event in self.events(job["id"], follow=True, last=100, deadline=deadline):
+            if event["data"].get("order") == asked["id"]:
+                return
 
     def show(self, job_id: str) -> Json:
         return self._object("GET", _job_path(job_id))
@@ -109,7 +134,7 @@ class Api:
         return self._object("POST", f"{_job_path(job_id)}/steer", _message(text))
 
     def requests(self) -> list[Json]:
-        return list(self._transport.request("GET", "/requests"))
+        return list(self.transport.request("GET", "/requests"))
 
     def open_request(self, request_id: str) -> Json | None:
         return next((request for request in self.requests() if request["id"] == request_id), None)
@@ -123,14 +148,14 @@ class Api:
         return self._object("POST", f"{_job_path(named, 'requests')}/{response}", _message(text, always=always))
 
     def lift_holds(self) -> list[str]:
-        return list(self._transport.request("DELETE", "/holds"))
+        return list(self.transport.request("DELETE", "/holds"))
 
     def notices(self, origin: str | None = None, unread: bool = False) -> list[Json]:
         """Oldest first."""
         found: list[Json] = []
         query = {"origin": origin, "unread": unread, "limit": _PAGE}
         while True:
-            page = self._transport.request("GET", "/notices", query=query)
+            page = self.transport.request("GET", "/notices", query=query)
             found += page["notices"]
             if not page["next"]:
                 return found
@@ -138,24 +163,49 @@ class Api:
 
     def mark_read(self, notice_ids: list[str]) -> None:
         for start in range(0, len(notice_ids), _PAGE):
-            self._transport.request("POST", "/notices/read", notice_ids[start : start + _PAGE])
+            self.transport.request("POST", "/notices/read", notice_ids[start : start + _PAGE])
 
     def notice_feed(self, origin: str) -> Iterator[Json]:
         """The origin's unread notices, then each new one, without end."""
-        return (notice for _, notice in self._transport.stream("/notices/feed", {"origin": origin}, None))
+        return (notice for _, notice in self.transport.stream("/notices/feed", {"origin": origin}, None))
 
     def add_schedule(self, schedule: Json, options: Mapping[str, object], sources: Sources) -> Json:
-        return self._object("POST", "/schedules", {**schedule, "job": _job_body(options, sources)})
+        return self._object("POST", "/schedules", {**schedule, "job": self._job_body(options, sources)})
 
     def schedules(self) -> list[Json]:
-        return list(self._transport.request("GET", "/schedules"))
+        return list(self.transport.request("GET", "/schedules"))
 
     def tell_schedule(self, name: str, action: str) -> Json:
         """`action` is pause or resume, which return the schedule, or run, which returns the job."""
-        return self._object("POST", f"{_schedule_path(name)}/{action}", {"request_id": os.urandom(12).hex()})
+        return self._object("POST", f"{_named('schedules', name)}/{action}", {"request_id": os.urandom(12).hex()})
 
     def remove_schedule(self, name: str) -> Json:
-        return self._object("DELETE", _schedule_path(name))
+        return self._object("DELETE", _named("schedules", name))
+
+    def workers(self) -> list[Json]:
+        return list(self.transport.request("GET", "/workers"))
+
+    def tell_worker(self, name: str, action: str, body: Json) -> Json:
+        """`action` is drain or scale."""
+        return self._object("POST", f"{_named('workers', name)}/{action}", body)
+
+    def remove_worker(self, name: str) -> Json:
+        return self._object("DELETE", _named("workers", name))
+
+    def create_token(self, grant: Json) -> Json:
+        return self._object("POST", "/tokens", grant)
+
+    def tokens(self) -> list[Json]:
+        return list(self.transport.request("GET", "/tokens"))
+
+    def revoke_tokens(self, named: str) -> list[Json]:
+        from coding_jobs.trust import token_id
+
+        named = token_id(named.strip()) if named.strip().startswith("cjt_") else named  # a token must not be in a URL
+        return list(self.transport.request("DELETE", _named("tokens", named)))
+
+    def actions(self, limit: int) -> Iterator[Json]:
+        return self._pages("/actions", {}, limit, "actions")
 
     def status(self) -> Json:
         return self._object("GET", "/status")
@@ -163,12 +213,12 @@ class Api:
     def jobs(self, statuses: Sequence[str] = (), limit: int = _PAGE) -> Iterator[Json]:
         return self._pages("/jobs", {"status": statuses}, limit)
 
-    def _pages(self, path: str, query: Json, limit: int) -> Iterator[Json]:
+    def _pages(self, path: str, query: Json, limit: int, field: str = "jobs") -> Iterator[Json]:
         cursor = None
         while limit > 0:
-            page = self._transport.request("GET", path, query={**query, "limit": min(limit, _PAGE), "before": cursor})
-            yield from page["jobs"]
-            limit -= len(page["jobs"])
+            page = self.transport.request("GET", path, query={**query, "limit": min(limit, _PAGE), "before": cursor})
+            yield from page[field]
+            limit -= len(page[field])
             if not (cursor := page["next"]):
                 return
 
@@ -176,7 +226,7 @@ class Api:
         self, job_id: str, *, follow: bool, last: int | None = None, attend: bool = False, deadline: float | None = None
     ) -> Iterator[Json]:
         query = {"follow": follow, "last": last, "attend": attend}
-        for name, event in self._transport.stream(f"{_job_path(job_id)}/events", query, deadline):
+        for name, event in self.transport.stream(f"{_job_path(job_id)}/events", query, deadline):
             if name != "end":
                 yield event
 
@@ -184,8 +234,8 @@ class Api:
         return job if job["status"] in ENDINGS else self.wait_for(job["id"], deadline)
 
     def wait_for(self, job_id: str, deadline: float | None = None) -> Json:
-        *_, (_, ended) = self._transport.stream(f"{_job_path(job_id)}/events", {"quiet": True}, deadline)
+        *_, (_, ended) = self.transport.stream(f"{_job_path(job_id)}/events", {"quiet": True}, deadline)
         return dict(ended)
 
     def _object(self, method: str, path: str, body: object = None) -> Json:
-        return dict(self._transport.request(method, path, body))
+        return dict(self.transport.request(method, path, body))

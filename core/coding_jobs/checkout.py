@@ -1,6 +1,7 @@
 """What a client reads from the user's checkout when it submits a job. Its files and index are never written."""
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,10 +19,19 @@ class Checkout(NamedTuple):
     base: str
     folder: str
     head: str  # the full name of the branch that is checked out, or HEAD
+    url: str | None = None  # if it is our copy of a repository elsewhere
 
     @property
     def is_bare(self) -> bool:
         return self.repo == self.git_dir
+
+    @property
+    def name(self) -> str:
+        return re.split("[/:]", (self.url or str(self.repo)).rstrip("/"))[-1].removesuffix(".git")
+
+    def branch_tip(self, branch: str) -> str | None:
+        folder = "refs/remotes/origin" if self.url else "refs/heads"
+        return Git(self.repo, git_dir=self.git_dir).resolve(f"{folder}/{branch}")
 
     def settings_text(self) -> str:
         if self.is_bare:
@@ -52,6 +62,11 @@ class Checkout(NamedTuple):
             commit = git.commit(git("write-tree"), [self.base], "Uncommitted changes at the job's start")
         git("update-ref", f"refs/coding-jobs/snapshots/{commit}", commit)  # a queued job has no branch to keep it yet
         return commit, found.left_out
+
+
+def is_url(text: str) -> bool:
+    """With a scheme that git has built in, or as ssh takes it: user@host:path."""
+    return bool(re.match(r"(https?|ssh|git|file)://|\w[\w.-]*@\w[\w.-]*:", text))
 
 
 def inspect_checkout(folder: Path, ref: str | None) -> Checkout:

@@ -10,6 +10,7 @@ from typing import Any, TypedDict, Unpack
 from coding_jobs.api import Api
 from coding_jobs.errors import CodingJobsError, Unreachable
 from coding_jobs.home import Home
+from coding_jobs.link import is_run_by_hand
 from coding_jobs.models import Event, Job
 from coding_jobs.sources import Sources
 from coding_jobs.spec import PermissionLevel, Priority, Profile, WorkspaceKind
@@ -31,6 +32,8 @@ class ResumeOptions(TypedDict, total=False):
     fix_rounds: int
     output_schema: dict[str, Any]
     priority: Priority
+    on: str
+    failover: bool
     env: Sequence[str]
     notify: Sequence[str]
     name: str
@@ -95,11 +98,12 @@ def _start_stack() -> None:
 
 
 class Client:
-    """Starts the local services if they are not running. Errors are CodingJobsError."""
+    """Starts the local services if they are needed and not running. Errors are CodingJobsError."""
 
     def __init__(self, origin: str | None = None) -> None:
         """`origin` names the chat whose feed gets the notices of the jobs started here."""
-        self._api = Api(Transport(Home.locate(), revive=_start_stack))
+        home = Home.locate()
+        self._api = Api.over(Transport(home, revive=(lambda: None) if is_run_by_hand(home) else _start_stack))
         self._origin = origin
 
     def start(self, prompt: str, **options: Unpack[JobOptions]) -> JobHandle:

@@ -1,21 +1,34 @@
 """Celery, set up as a doorbell: a message carries a job's id, and may be lost or repeated without harm."""
 
 from celery import Celery
+from kombu.transport.redis import Channel
+from redis.connection import parse_url
 
 from coding_jobs.home import Home
 from coding_jobs.models import Job
 from coding_jobs.store import Placement
+from coding_jobs.store.connection import NOTICING_A_CUT, TlsConnection
 from coding_jobs.text import one_line
 
 TASK_NAME = "start_coding_task"
 
 
 def celery_app(home: Home) -> Celery:
-    app = Celery("coding-jobs", broker=home.redis_url("redis+socket"), fixups=[])
+    url = home.redis_url()
+    options = parse_url(url)  # type: ignore[no-untyped-call]
+    broker = url.partition("?")[0]
+    if url.startswith("unix:"):
+        broker = f"redis+socket:{broker.removeprefix('unix:')}?virtual_host={options.get('db', 0)}"
+    # Left to itself, Celery would accept any certificate.
+    tls = {"ssl_cert_reqs": "required", **{name: value for name, value in options.items() if name.startswith("ssl_")}}
+    Channel.connection_class_ssl = TlsConnection
+    app = Celery("coding-jobs", broker=broker, fixups=[])
     app.conf.update(
+        broker_use_ssl=tls if url.startswith("rediss:") else None,
         # With Celery's own redelivery, every dropped connection would send a running task again.
-        broker_transport_options={"ack_emulation": False},
+        broker_transport_options={"ack_emulation": False, **NOTICING_A_CUT},
         broker_connection_max_retries=None,
+        broker_connection_timeout=NOTICING_A_CUT["socket_connect_timeout"],
         broker_connection_retry_on_startup=True,
         task_ignore_result=True,
         task_publish_retry=False,

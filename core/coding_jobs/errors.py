@@ -30,6 +30,21 @@ class Unauthorized(Refused):
     http_status = 401
 
 
+class Forbidden(Refused):
+    code = "forbidden"
+    http_status = 403
+
+
+class TooLarge(BadInput):
+    code = "too_large"
+    http_status = 413
+
+
+class TooMany(Refused):
+    code = "too_many"
+    http_status = 429
+
+
 class Unreachable(CodingJobsError):
     code = "unreachable"
     exit_code = 3
@@ -41,4 +56,7 @@ class WaitTimeout(CodingJobsError):
     exit_code = 124
 
 
-BY_CODE = {error.code: error for error in (BadInput, NotFound, Refused, Unauthorized, Unreachable)}
+BY_CODE = {
+    error.code: error
+    for error in (BadInput, NotFound, Refused, Unauthorized, Forbidden, TooLarge, TooMany, Unreachable)
+}

@@ -15,7 +15,8 @@ from coding_jobs.transport import Transport
 
 
 def main() -> None:
-    request, api = json.load(sys.stdin), Api(Transport(Home.locate()))
+    request, api = json.load(sys.stdin), Api.over(Transport(Home.locate()))
+    api.acts_for = request["owner"]
     os.environ.clear()
     os.environ.update(request["environment"])
     try:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from coding_jobs.errors import Refused
 
+GIVEN_REDIS_URL, GIVEN_PLAN_KEY = "given-redis-url", "given-plan-key"  # files in `state` on a fleet's worker
 _LONGEST_SOCKET_FOLDER = 80  # a socket's whole path must stay under 104 bytes on macOS
 
 
@@ -25,7 +26,9 @@ class Home:
         self.sessions = data / "sessions"
         self.kept = data / "kept"  # what removed worktrees held outside git
         self.modules = data / "modules"  # submodules that the user has not checked out
+        self.repositories = data / "repositories"  # bare copies of those that lie elsewhere
         self.job_logs = self.state / "jobs"
+        self.exchange = self.state / "exchange"  # the dispatcher's: the code, logs and sessions of jobs that travel
 
     @classmethod
     def at(cls, folder: Path) -> "Home":
@@ -67,6 +70,10 @@ class Home:
     def redis_socket(self) -> Path:
         return self.sockets / "redis.sock"
 
+    @cached_property
+    def machine_id(self) -> str:
+        return self.secret("machine-id")[:16]
+
     def job_log(self, job_id: str) -> Path:
         return self.job_logs / f"{job_id}.jsonl"
 
@@ -88,10 +95,7 @@ class Home:
         if not path.exists():
             self.create()
             draft = path.with_name(f"{name}.{os.urandom(4).hex()}")
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
-                file.write(os.urandom(32).hex())
-                file.flush()
-                os.fsync(file.fileno())
+            _write_private(draft, os.urandom(32).hex())
             try:
                 os.link(draft, path)  # unlike a rename, this cannot replace what a rival process just made
             except FileExistsError:
@@ -100,8 +104,26 @@ class Home:
                 draft.unlink()
         return path.read_text()
 
-    def redis_url(self, socket_scheme: str = "unix") -> str:
-        """redis-py spells a socket's scheme `unix`, Celery `redis+socket`."""
+    def save(self, name: str, text: str) -> Path:
+        """A private file in `state`, which no reader sees half written."""
+        self.create()
+        draft = self.state / f"{name}.{os.urandom(4).hex()}"
+        _write_private(draft, text)
+        return draft.replace(self.state / name)
+
+    def redis_url(self) -> str:
+        """The one in the environment, else the one that a dispatcher gave this machine, else the private server's."""
         from urllib.parse import quote
 
-        return f"{socket_scheme}://:{self.secret('redis-password')}@{quote(str(self.redis_socket))}"
+        if url := os.environ.get("CODING_JOBS_REDIS_URL", "").strip():
+            return url.replace("valkey", "redis", 1) if url.startswith("valkey") else url
+        if (self.state / GIVEN_REDIS_URL).exists():
+            return (self.state / GIVEN_REDIS_URL).read_text()
+        return f"unix://:{self.secret('redis-password')}@{quote(str(self.redis_socket))}"
+
+
+def _write_private(path: Path, text: str) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())

@@ -35,14 +35,26 @@ def read_journal(path: Path, after: int = 0) -> Iterator[Entry]:
             line = file.readline()
 
 
+def _end_of_line_before(file: BinaryIO, end: int) -> int:
+    while end:
+        start = file.seek(max(end - 65536, 0))
+        newline = file.read(end - start).rfind(b"\n")
+        end = start + newline + 1
+        if newline >= 0:
+            break
+    return end
+
+
+def last_seq(path: Path) -> int:
+    """Of a journal without a torn line."""
+    with path.open("rb") as file:
+        if not (end := file.seek(0, os.SEEK_END)):
+            return 0
+        file.seek(_end_of_line_before(file, end - 1))
+        return int(json.loads(file.readline())["seq"])
+
+
 def drop_torn_line(path: Path) -> None:
     """Cut off what a killed writer left half written, so that the next entry starts on a line of its own."""
     with path.open("r+b") as file:
-        end = file.seek(0, os.SEEK_END)
-        while end:
-            start = file.seek(max(end - 65536, 0))
-            newline = file.read(end - start).rfind(b"\n")
-            end = start + newline + 1
-            if newline >= 0:
-                break
-        file.truncate(end)
+        file.truncate(_end_of_line_before(file, file.seek(0, os.SEEK_END)))

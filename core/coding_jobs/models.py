@@ -6,11 +6,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, computed_field
 
-from coding_jobs.spec import PermissionLevel, Priority, Profile, WorkspaceKind
+from coding_jobs.spec import CommitId, PermissionLevel, Priority, Profile, WorkspaceKind
 from coding_jobs.states import ENDINGS, Status
-from coding_jobs.validation import Strict
+from coding_jobs.validation import Strict, Word
 
 FORMAT_VERSION = 1
+OPERATOR = "local"  # the user whose token is the installation's own
 
 # "none" is the operator's choice; "unavailable" means that the probe failed, so no command may run.
 Sandbox = Profile | Literal["none", "unavailable"]
@@ -61,6 +62,7 @@ class Attempt(BaseModel):
     """One runner's hold on a job."""
 
     worker: str
+    machine: str
     runner_pid: int
     runner_started: float
     started_at: str
@@ -85,12 +87,17 @@ class Request(BaseModel):
 class Order(BaseModel):
     """What a job is told from outside."""
 
-    kind: Literal["cancel", "steer", "answer"]
+    kind: Literal["cancel", "steer", "answer", "move", "checkpoint"]
     id: str = ""
+    attempt: int = 0  # a move or checkpoint is meant for this one alone
     text: str = ""
     request: Request | None = None
     granted: bool = False
     always: bool = False
+
+    @property
+    def is_for_agent(self) -> bool:
+        return self.kind in ("steer", "answer")
 
     def as_message(self) -> str:
         """For an agent that is no longer waiting for it."""
@@ -114,17 +121,29 @@ class Hold(BaseModel):
     pause: float
 
 
+class RootSource(BaseModel):
+    """A repository as the submitter's machine has it. Every other machine keeps a bare copy under its id."""
+
+    id: str
+    machine: str
+    repo: str  # the checkout's path, or the URL that was given
+    git_dir: str
+    names: list[str] = []  # what a token's repository patterns are matched against
+
+
 class Submodule(BaseModel):
     path: str  # from the root, so that of a nested one starts with its parent's
     git_dir: str
+    source: RootSource | None = None
 
 
 class Root(BaseModel):
-    """A repository that the job works in."""
+    """A repository that the job works in. If the job travels, `exchange.places.localize` gives the paths here."""
 
     name: str | None = None  # its folder in a workspace that has several roots
     repo: str
     git_dir: str
+    source: RootSource | None = None  # set if the job travels, or was given a URL
     admin_dir: str  # where git keeps this checkout's HEAD and index; its own `.git` file is not to be believed
     submitted: str  # the commit that the user gave, in which no agent had a hand
     base: str  # what the job's changes are counted from
@@ -214,7 +233,18 @@ class Job(BaseModel):
     orders_accepted: int = 0  # steers and answers
     orders_delivered: list[str] = []
     cancel_requested: bool = False
-    owner: str = "local"
+    owner: str = OPERATOR
+    by_member: bool = False  # nothing that its owner says about a worker's disk is believed
+    travels: bool = False  # its code, log and session go through the dispatcher, so any machine can run it
+    on: str | None = None
+    failover: bool = False
+    lease: float | None = None  # seconds of silence after which its runner is out of contact
+    out_of_contact: bool = False
+    holder: str | None = None  # the machine whose worktree is the current one
+    session_holder: str | None = None  # likewise for the session
+    session_copy: str | None = None  # the name under which the dispatcher has the session
+    orders_in_copy: list[str] = []  # the steers and answers that had been delivered when that was made
+    late_commits: list[list[str]] = []  # for each attempt that lost the job and had work to show, one for each root
     origin: str | None = None
     notify: list[str] = []
     tools: list[str] = []  # of its own MCP server
@@ -245,7 +275,8 @@ class Job(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def repo(self) -> str:
-        return self.roots[0].repo
+        first = self.roots[0]
+        return first.source.repo if first.source else first.repo
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -279,6 +310,7 @@ class Notice(BaseModel):
 
     id: str
     kind: Literal["ending", "request", "login", "schedule"]
+    owner: str = OPERATOR
     origin: str | None = None
     channels: list[str] = []
     job_id: str | None = None
@@ -295,21 +327,46 @@ class Notice(BaseModel):
     undelivered: dict[str, str] = {}  # why, for each of its channels that a try has failed to reach
 
 
-class Worker(BaseModel):
-    name: str
+class Offer(BaseModel):
+    """What a worker can do with one agent."""
+
+    steerable: bool = True
+    problem: str | None = None  # why it cannot run it
+    sandbox_problem: str | None = None  # why it cannot let it run commands
+    strict_problem: str | None = None
+
+
+class Advert(BaseModel):
+    """What a worker says about itself."""
+
+    machine: str
+    host: str = ""
     pid: int
+    version: str = ""
+    labels: list[str] = []
+    agents: dict[str, Offer] = {}
+    allows_full: bool = False
+    has_lfs: bool = False
+    problem: str | None = None  # why it takes no job at all
+
+
+class Worker(Advert):
+    name: str
     slots: int
     busy: int
     healthy: bool
+    draining: bool
+    seen_seconds_ago: float
 
 
 class RootUpdate(Strict):
-    commit: str | None
-    base: str
-    submitted: str
-    snapshots: list[str]
-    inherited: list[str]
+    commit: CommitId | None
+    base: CommitId
+    submitted: CommitId
+    snapshots: list[CommitId]
+    inherited: list[CommitId]
     conflicted: dict[str, str]
+    path: str | None
 
 
 class WorktreeUpdate(Strict):
@@ -319,4 +376,5 @@ class WorktreeUpdate(Strict):
     roots: list[RootUpdate] | None = None
     changes: Changes | None = None
     merged: Merged | None = None
+    holder: Word | None = None
     in_review: bool | None = None

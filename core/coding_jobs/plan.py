@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from coding_jobs.models import CredentialKind
 from coding_jobs.roles.catalog import Role
 from coding_jobs.settings import AgentSettings, Limits, Settings
+from coding_jobs.spec import Profile
 
 JOB_VARIABLE = "CODING_JOBS_JOB"  # in the environment of every process of a job
 COMMAND_DRIVER = "command"
@@ -51,17 +52,35 @@ class Access(BaseModel):
     readable: list[str] = []
 
 
-class Plan(BaseModel):
+class Fitting(BaseModel):
+    """The part of a plan that depends on the machine."""
+
     launch: Launch
     access: Access
     limits: Limits
     host_environment: dict[str, str]  # the user's own, for what we run on their behalf, such as git
+
+    @classmethod
+    def of(cls, agent: str, launch: Launch, settings: Settings, host_environment: dict[str, str]) -> "Fitting":
+        configured = settings.agents.get(agent, AgentSettings())
+        opened = {name: getattr(settings, name) for name in Access.model_fields if name in Settings.model_fields}
+        access = Access(**opened, allowed_egress=configured.allowed_egress)
+        return cls(launch=launch, access=access, limits=configured.limits, host_environment=host_environment)
+
+
+class Brief(BaseModel):
+    """The part that holds on any machine."""
+
     stall_timeout: float
     suspend_after: float
     suspend_after_when_busy: float
     retry_after: float
     check_timeout: float
+    checkpoint_every: float
     max_children: int
+    account: str = ""  # what a hold is put on; one that ends in @ is each worker's own, and gets its name
+    asked_profile: Profile | None = None
+    confined: bool = False  # it must have a sandbox, whatever the worker's config.toml says
     passed_variables: dict[str, str] = {}
     role: Role | None = None
     output_schema: dict[str, Any] | None = None
@@ -69,10 +88,14 @@ class Plan(BaseModel):
     recap: str | None = None  # replaces `message` if the job's session turns out not to be resumable
     fork_of: str | None = None  # a session that we did not start
 
+    @staticmethod
+    def from_settings(settings: Settings) -> "Brief":
+        return Brief(**{name: getattr(settings, name) for name in Brief.model_fields if name in Settings.model_fields})
+
+
+class Plan(Brief, Fitting):
+    """A job that travels is stored with its brief alone, and each worker adds its own fitting."""
+
     @classmethod
-    def of(cls, agent: str, launch: Launch, settings: Settings, host_environment: dict[str, str]) -> "Plan":
-        configured = settings.agents.get(agent, AgentSettings())
-        shared = {name: getattr(settings, name) for name in cls.model_fields if name in Settings.model_fields}
-        opened = {name: getattr(settings, name) for name in Access.model_fields if name in Settings.model_fields}
-        access = Access(**opened, allowed_egress=configured.allowed_egress)
-        return cls(launch=launch, access=access, limits=configured.limits, host_environment=host_environment, **shared)
+    def joined(cls, brief: Brief, fitting: Fitting) -> "Plan":
+        return cls.model_construct(**dict(brief), **dict(fitting))

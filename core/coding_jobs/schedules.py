@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
+from coding_jobs.models import OPERATOR
 from coding_jobs.spec import JobSpec
 from coding_jobs.validation import AnyCase, Duration, Strict
 
@@ -62,6 +63,8 @@ class Run(BaseModel):
 class Schedule(Timing):
     id: str  # differs from that of a removed schedule with the same name
     name: str
+    owner: str = OPERATOR
+    repo_names: list[list[str]] = []  # for each root, what a token's patterns are matched against
     state: Literal["active", "paused", "finished"] = "active"
     task: str
     repo: str
@@ -73,6 +76,10 @@ class Schedule(Timing):
     runs: list[Run] = []  # the latest ones, newest first
     failures: int = 0  # in a row
     skipped: int = 0  # due times that passed while a run was unfinished
+
+    @property
+    def key(self) -> str:
+        return f"{self.owner}:{self.name}"
 
     @property
     def open_run(self) -> Run | None:

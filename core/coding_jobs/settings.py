@@ -86,6 +86,7 @@ class ChannelSettings(Strict):
     url: str | None = None
     webhook: str | None = None
     secret: str | None = None
+    users: list[Annotated[Word, AnyCase]] = []  # the members who may use it; "*" for all
     retries: int = Field(CHANNEL_RETRIES, ge=0, le=1000)
 
     def texts(self) -> dict[str, str]:
@@ -110,18 +111,27 @@ class RepoSettings(Strict):
     fix_rounds: FixRounds | None = None
 
 
-class Settings(RepoSettings):
+class Budget(Strict):
+    daily_max_cost: float | None = Field(None, gt=0)
+    daily_max_tokens: int | None = Field(None, gt=0)
+
+
+class Settings(RepoSettings, Budget):
     max_concurrent: int = Field(2, ge=1, le=MAX_SLOTS)
     max_timeout: Duration = 8 * 3600
     stall_timeout: Duration = 600
     suspend_after: Duration = 900
     suspend_after_when_busy: Duration = 60
     retry_after: Duration = 60
-    daily_max_cost: float | None = Field(None, gt=0)
-    daily_max_tokens: int | None = Field(None, gt=0)
     max_children: int = Field(4, ge=1, le=MAX_SLOTS)
     max_child_depth: int = Field(1, ge=1, le=5)
     check_timeout: Duration = 1800
+    lease: Annotated[Duration, Field(ge=2)] = 30
+    lost_after: Duration = 12 * 3600
+    checkpoint_every: Duration = 60
+    max_queued: int = Field(50_000, ge=1)
+    max_streams: int = Field(1000, ge=1)
+    users: dict[str, Budget] = {}  # "*" holds for everyone without an entry
     keep_worktrees: Duration = 14 * _DAY
     keep_caches: Duration = 30 * _DAY
     keep_logs: Duration = 30 * _DAY
@@ -136,13 +146,16 @@ class Settings(RepoSettings):
     notify: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], ChannelSettings] = {}
     agents: dict[str, AgentSettings] = {}
 
-    @field_validator("agents")
+    @field_validator("agents", "users")
     @classmethod
-    def _names_in_any_case(cls, agents: dict[str, AgentSettings]) -> dict[str, AgentSettings]:
-        lowered = {name.lower(): agent for name, agent in agents.items()}
-        if len(lowered) < len(agents):
-            raise ValueError("two agents' names differ only in letter case")
+    def _names_in_any_case(cls, entries: dict[str, _Model]) -> dict[str, _Model]:
+        lowered = {name.lower(): entry for name, entry in entries.items()}
+        if len(lowered) < len(entries):
+            raise ValueError("two names differ only in letter case")
         return lowered
+
+    def budget_of(self, user: str) -> Budget:
+        return self.users.get(user) or self.users.get("*") or Budget()
 
     def overlay(self, repo: RepoSettings, environment: Mapping[str, str]) -> "Settings":
         """These settings, overridden by the repository's, overridden by CODING_JOBS_* variables."""
@@ -164,7 +177,7 @@ def _parse(model: type[_Model], text: str, source: object) -> _Model:
         raise BadInput(f"{source} is not valid TOML: {error}; fix that line.") from None
     except ValidationError as error:
         first = error.errors()[0]
-        nested = AgentSettings.model_fields | Limits.model_fields | ChannelSettings.model_fields
+        nested = AgentSettings.model_fields | Limits.model_fields | ChannelSettings.model_fields | Budget.model_fields
         known = model.model_fields if len(first["loc"]) == 1 else nested
         raise BadInput(f"{explain(first, known)}; fix it in {source}.") from None
 

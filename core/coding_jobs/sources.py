@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from coding_jobs.checkout import Checkout, checked_out_at, inspect_checkout
+from coding_jobs.checkout import Checkout, checked_out_at, inspect_checkout, is_url
 from coding_jobs.errors import BadInput
 from coding_jobs.git import Git
+from coding_jobs.home import Home
 
 # The client alone acts on these; the dispatcher gets `sources` instead.
 RESOLVED_OPTIONS = ("repo", "base", "root", "dirty")
@@ -30,7 +31,9 @@ def _text(name: str, value: object) -> str:
 
 
 class Sources:
-    def __init__(self, options: Mapping[str, Any]) -> None:
+    def __init__(self, options: Mapping[str, Any], report: Callable[[str], None] = lambda line: None) -> None:
+        """`report` gets the progress of a download."""
+        self._report = report
         self._options = {**options, "workspace": str(options.get("workspace") or "").lower()}
         for name in ("repo", "base", "branch", "target"):
             if options.get(name) is not None:
@@ -70,11 +73,11 @@ class Sources:
                 raise BadInput(
                     f"--root takes NAME=PATH, each with a name of its own in letters and digits, not {entry!r}."
                 )
-            named[name] = inspect_checkout(_path(path), options.get("base"))
+            named[name] = self._inspect(path)
         if len({checkout.git_dir for checkout in named.values()}) < len(named):
             raise BadInput("Two roots are the same repository; name each repository once.")
         try:
-            own = inspect_checkout(_path(options.get("repo") or "."), options.get("base"))
+            own = self._inspect(options.get("repo") or ".")
         except BadInput:
             # A session of ours brings its own repository.
             if options.get("repo") or not (named or (options.get("session_id") and not options.get("base"))):
@@ -83,9 +86,16 @@ class Sources:
         if not named:
             return {None: own}
         if all(checkout.git_dir != own.git_dir for checkout in named.values()):
-            name = re.sub(r"[^A-Za-z0-9_-]", "-", own.repo.name).strip("-_")[:60] or "repo"
+            name = re.sub(r"[^A-Za-z0-9_-]", "-", own.name).strip("-_")[:60] or "repo"
             return {f"{name}-main" if name in named else name: own, **named}
         return named
+
+    def _inspect(self, place: str) -> Checkout:
+        if not is_url(place):
+            return inspect_checkout(_path(place), self._options.get("base"))
+        from coding_jobs.exchange.urls import check_out_url
+
+        return check_out_url(Home.locate(), place, self._options.get("base"), self._report)
 
     def _describe(self, name: str | None, checkout: Checkout) -> dict[str, Any]:
         options, base = self._options, checkout.base
@@ -96,8 +106,8 @@ class Sources:
         if tip and tip != base and (options.get("base") or options.get("dirty")):
             raise BadInput(f"The branch {options['branch']} exists at another commit; choose a new name for --branch.")
         target = options.get("target")
-        if target and not Git(checkout.repo, git_dir=checkout.git_dir).resolve(f"refs/heads/{target}"):
-            raise BadInput(f"{checkout.repo} has no branch {target!r}; give --target one that exists.")
+        if target and not checkout.branch_tip(target):
+            raise BadInput(f"{checkout.url or checkout.repo} has no branch {target!r}; give --target one that exists.")
         return {
             "name": name,
             "repo": str(checkout.repo),
@@ -107,6 +117,7 @@ class Sources:
             "is_snapshot": base != checkout.base,
             "branch_exists": bool(tip),
             "checked_out": checkout.head.removeprefix("refs/heads/") if checkout.head != "HEAD" else None,
+            "url": checkout.url,
             "folder": checkout.folder,
             "settings": checkout.settings_text(),
         }
@@ -117,7 +128,7 @@ class Sources:
         git = Git(checkout.repo, git_dir=checkout.git_dir)
         if git.ask("check-ref-format", "--branch", str(branch)) != branch:
             raise BadInput(f"{branch!r} cannot be the name of a branch; give --branch another.")
-        tip = git.resolve(f"refs/heads/{branch}")
+        tip = checkout.branch_tip(branch)
         if tip and (place := checked_out_at(git, branch)):
             raise BadInput(f"The branch {branch} is checked out in {place}; give --branch another, or use --base.")
         return tip

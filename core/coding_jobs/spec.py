@@ -23,6 +23,30 @@ def _variable_name(name: str) -> str:
     return name
 
 
+def _no_option(name: str) -> str:
+    if name.startswith("-"):
+        raise ValueError("a branch's name cannot start with a dash")
+    return name
+
+
+def _inside(path: str) -> str:
+    if path.startswith("/") or {"..", ".git"} & set(path.lower().split("/")) or "\0" in path:
+        raise ValueError("give a path inside the repository")
+    return path
+
+
+RepositoryId = Annotated[str, Field(pattern=r"^[0-9a-f]{16}(-sha256)?$")]
+RepositoryNames = Annotated[list[Annotated[str, Field(max_length=4096)]], Field(max_length=5)]
+InnerPath = Annotated[str, AfterValidator(_inside)]
+WorkerName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_.=-]{0,62}$"), AnyCase]
+
+
+class SubmoduleSource(Strict):
+    id: RepositoryId
+    path: InnerPath
+    git_dir: str
+
+
 class Source(Strict):
     """A repository as the caller's machine sees it."""
 
@@ -34,7 +58,11 @@ class Source(Strict):
     is_snapshot: bool = Field(False, description="The base is a commit of the caller's uncommitted changes.")
     branch_exists: bool = Field(False, description="The job's `branch` is there already, at the base.")
     checked_out: str | None = Field(None, description="The branch that the caller is on.")
-    folder: str = Field("", description="Where in the repository the caller was.")
+    url: str | None = Field(None, description="Where it came from, if the caller named no checkout.")
+    id: RepositoryId | None = Field(None, description="Under this id the dispatcher has been sent the base.")
+    names: RepositoryNames = Field([], description="What a token's repository patterns are matched against.")
+    submodules: list[SubmoduleSource] = Field([], max_length=1000, description="Those that were sent along.")
+    folder: InnerPath = Field("", description="Where in the repository the caller was.")
     settings: str = Field("", description="The text of its .coding-jobs.toml.")
 
 
@@ -50,6 +78,9 @@ class Submitter(Strict):
         None, description="The caller's variables. Only those that the job needs are kept, encrypted."
     )
     sources: list[Source] = Field([], max_length=20, description="Takes the place of `repo` and `base`.")
+    machine: Word | None = Field(None, description="The id of the caller's machine, if its code has to travel.")
+    owner: Word | None = Field(None, description="An admin can start a job for another user.")
+    user_roles: dict[str, str] = Field({}, description="The caller's own role files, if they are on another machine.")
     repo_roles: dict[str, str] = Field({}, description="The repository's role files, by path.")
     origin: Word | None = Field(None, description="The chat that asks, whose feed gets the job's notices.")
     confined: bool = Field(False, description="The caller is sandboxed, so the job must be, whatever config.toml says.")
@@ -73,6 +104,8 @@ class FollowUp(Strict):
     max_tokens: int | None = Field(None, gt=0, lt=2**53)
     output_schema: dict[str, Any] | None = None
     priority: Annotated[Priority, AnyCase] | None = None
+    on: WorkerName | None = Field(None, description="A worker's name or label.")
+    failover: bool | None = Field(None, description="Go on elsewhere from the last checkpoint if the machine is lost.")
     env: list[Annotated[str, AfterValidator(_variable_name)]] = []
     notify: list[Word] | None = Field(None, max_length=20, description="CHANNEL or CHANNEL:CHAT, from config.toml.")
     name: str | None = Field(None, max_length=200)
@@ -83,13 +116,13 @@ class FollowUp(Strict):
 class JobSpec(FollowUp):
     prompt: str
     agent: Annotated[Word, AnyCase] | None = Field(None, description="With best_of, several, with commas between.")
-    repo: str | None = Field(None, description="The repository's absolute path.")
-    base: str | None = Field(None, description="The full id of the commit to start from.")
+    repo: str | None = Field(None, description="The repository's URL, or its absolute path.")
+    base: str | None = Field(None, description="The full id of the commit to start from; with a URL, any ref.")
     session_id: Annotated[Word, BeforeValidator(_session_id)] | None = None
     role: Annotated[Word, AnyCase] | None = None
     workspace: Annotated[WorkspaceKind, AnyCase] | None = None
     worktree: Word | None = Field(None, description="A retained worktree to work in, in a new session.")
-    branch: Word | None = None
+    branch: Annotated[Word, AfterValidator(_no_option)] | None = None
     target: Word | None = None
     after: list[str] = Field([], max_length=MAX_BATCH, description="Jobs whose results this one starts from.")
     best_of: int | None = Field(None, ge=1, le=20)

@@ -26,7 +26,7 @@ def earlier_jobs(store: Store, latest: Job) -> list[Job]:
 
 def _told(store: Store, job: Job, only_unheard: bool) -> list[str]:
     """The job's prompt, then its steers and answers."""
-    orders = [order for order in store.orders(job.id) if order.kind != "cancel"] if job.orders_accepted else []
+    orders = [order for order in store.orders(job.id) if order.is_for_agent] if job.orders_accepted else []
     texts = [] if only_unheard and job.prompt_delivered else [job.prompt]
     texts += [order.as_message() for order in orders if not only_unheard or order.id not in job.orders_delivered]
     return [text for text in texts if text != CONTINUE]

@@ -11,6 +11,7 @@ from coding_jobs.errors import BadInput, Refused
 from coding_jobs.models import Job, Order, Request
 from coding_jobs.spec import Message
 from coding_jobs.store import Store
+from coding_jobs_dispatcher.access import Caller, visible_job
 
 Response = Literal["approve", "deny", "answer"]
 _MOST_ORDERS = 1000
@@ -57,21 +58,23 @@ def steer(store: Store, job: Job, message: Message) -> Receipt:
     return _receipt(job, order)
 
 
-def open_requests(store: Store) -> list[Request]:
+def open_requests(store: Store, caller: Caller) -> list[Request]:
     """Oldest first."""
     requests: list[Request] = []
     cursor = None
     while True:
-        jobs, cursor = store.page(["waiting"], _PAGE, cursor)
-        requests += [job.request for job in jobs if job.request]
+        jobs, cursor = store.page(["waiting"], _PAGE, cursor, caller.scope)
+        requests += [job.request for job in jobs if job.request and caller.sees_job(job)]
         if not cursor:
             return sorted(requests, key=lambda request: request.created_at)
 
 
-def respond(store: Store, named: str, response: Response, message: Message, caller_job: str | None) -> Request:
+def respond(
+    store: Store, caller: Caller, named: str, response: Response, message: Message, caller_job: str | None
+) -> Request:
     """`named` is the start of a request's id, or of the id of a job that has one."""
     digits = named.strip().lower().removeprefix("rq_").removeprefix("cj_")
-    job = store.get(store.resolve(digits[:_JOB_PART]))
+    job = visible_job(store, caller, digits[:_JOB_PART])
     answer_id = _order_id("an", message)
     if repeated := next((order.request for order in store.orders(job.id) if order.id == answer_id), None):
         return repeated

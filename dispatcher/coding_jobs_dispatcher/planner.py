@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -11,17 +10,21 @@ from pydantic import BaseModel
 
 from coding_jobs.agents import default_agent, find_session, prepare_launch, variables_for_later
 from coding_jobs.agents.environment import host_environment
+from coding_jobs.confinement.choice import check_sandbox, fit_job
 from coding_jobs.errors import BadInput, Refused
 from coding_jobs.home import Home
 from coding_jobs.models import Check, Job, Root, now
-from coding_jobs.plan import COMMAND_DRIVER, CONTINUE, Launch, Plan
+from coding_jobs.plan import CONTINUE, Brief, Fitting, Launch, Plan
 from coding_jobs.roles.catalog import Role, Roles, load_roles
-from coding_jobs.settings import AgentSettings, Settings, parse_repo_settings
+from coding_jobs.roles.files import read_role_files, user_role_files
+from coding_jobs.settings import Settings, parse_repo_settings
 from coding_jobs.spec import ChildSpec, FollowUp, JobSpec, Submitter
-from coding_jobs.store import LOCAL_WORKER, Store, Submission
+from coding_jobs.store import Store, Submission
 from coding_jobs.text import one_line
 from coding_jobs.vault import Vault
-from coding_jobs_dispatcher import children, lineage, policy
+from coding_jobs_dispatcher import children, lineage, members, policy
+from coding_jobs_dispatcher.applicant import Applicant
+from coding_jobs_dispatcher.fleet.planning import Fleet
 from coding_jobs_dispatcher.notices.channels import Destinations
 from coding_jobs_dispatcher.roots import checks_of, child_roots, make_root, sources_of
 
@@ -40,6 +43,7 @@ _RESUMED_AS_THEY_ARE = (
         "workspace",
     ),
     *("checks", "fix_rounds", "model", "effort", "priority", "max_cost", "max_tokens"),
+    *("on", "failover", "session_holder", "session_copy"),
 )
 _FIX_ROUNDS = 2
 _FIRST_CONTACT_SECONDS = 10
@@ -71,6 +75,7 @@ class _Draft:
     follows: str | None = None
     parent: Job | None = None
     tools: list[str] | None = None
+    pinned_to: str | None = None  # the one machine that has something that it needs
 
 
 def new_id(prefix: str) -> str:
@@ -84,30 +89,40 @@ def inherited(store: Store, vault: Vault, job: Job) -> Inheritance:
 class Planner:
     """For one request. What its jobs have in common is worked out once."""
 
-    def __init__(self, home: Home, store: Store, vault: Vault, settings: Settings, submitter: Submitter) -> None:
+    def __init__(self, home: Home, store: Store, vault: Vault, settings: Settings, applicant: Applicant) -> None:
+        self.applicant = applicant
         self._home = home
         self._store = store
         self._vault = vault
-        self._base_settings = settings
-        self._submitter = submitter
-        # A caller that sends no variables gets those that the stack was started with.
-        self._environment: Mapping[str, str] = os.environ if submitter.environment is None else submitter.environment
+        self._base_settings = settings = (
+            members.with_own_channels(settings, applicant.owner) if applicant.is_member else settings
+        )
+        self._submitter = applicant.submitter
+        self._environment = applicant.environment
         self._host_environment = host_environment(self._environment)
-        self._destinations = Destinations(settings, self._environment)
+        self._destinations = Destinations(settings, os.environ if applicant.travels else self._environment)
+        self._fleet = Fleet(home, store, settings, applicant)
         self._seal = cache(vault.seal)
+        self._seal_plan = cache(Vault(home, for_plans=True).seal)
         self._settings = cache(self._read_settings)
         self._roles = cache(self._read_roles)
         self._launch = cache(self._prepare_launch)
-        self._default_agent = cache(lambda: default_agent(settings, self._environment))
+        self._default_agent = cache(
+            self._fleet.default_agent if applicant.travels else lambda: default_agent(settings, self._environment)
+        )
         self._variables_for_later = cache(lambda: variables_for_later(settings, self._environment))
-        self._check_sandbox = cache(policy.check_sandbox)
+        self._check_sandbox = cache(check_sandbox)
 
     def _read_settings(self, repo_settings: str) -> Settings:
         return self._base_settings.overlay(parse_repo_settings(repo_settings), self._environment)
 
     def _read_roles(self, repo: str) -> Roles:
         files = {path: text for path, text in self._submitter.repo_roles.items() if path.startswith(f"{repo}/.")}
-        return load_roles(files, self._home.config_file.parent, self._environment)
+        if self.applicant.travels:
+            return load_roles(
+                files, self._submitter.user_roles | read_role_files(self._home.config_file.parent / "roles")
+            )
+        return load_roles(files, user_role_files(self._home.config_file, self._environment))
 
     def _prepare_launch(self, agent: str, passed: tuple[tuple[str, str], ...], model: str | None) -> Launch:
         launch = prepare_launch(agent, self._base_settings, self._environment, dict(passed), model)
@@ -117,6 +132,9 @@ class Planner:
 
     def start(self, spec: JobSpec, job_id: str, retained: Job | None = None) -> Submission:
         """`retained` is the latest job in the worktree that this one takes over, in a session of its own."""
+        pinned_to = None
+        if self.applicant.is_member:
+            members.check_new_job(spec)
         if retained:
             left = inherited(self._store, self._vault, retained)
             inheritance = Inheritance(repo_settings=left.repo_settings, confined=left.confined)
@@ -127,12 +145,16 @@ class Planner:
             sources, worktree_id = sources_of(spec), new_id("wt")
             each = [self._settings(source.settings) for source in sources]
             inheritance = Inheritance(repo_settings=sources[0].settings, fork_of=spec.session_id)
-            roots = [make_root(spec, *pair, job_id, worktree_id) for pair in zip(sources, each, strict=True)]
+            machine = self._submitter.machine or self._home.machine_id if self.applicant.travels else None
+            if machine and self._fleet.must_stay(spec, sources):
+                pinned_to = machine
+            roots = [make_root(spec, *pair, job_id, worktree_id, machine) for pair in zip(sources, each, strict=True)]
             checks = checks_of(sources, each)
         settings = self._settings(inheritance.repo_settings)
         job = self._new_job(spec, job_id, worktree_id, roots, inheritance)
         job.checks, job.changes = checks, retained.changes if retained else job.changes
-        return self._complete(_Draft(job, spec, settings, inheritance, follows=retained.id if retained else None))
+        job.holder, follows = (retained.holder, retained.id) if retained else (None, None)
+        return self._complete(_Draft(job, spec, settings, inheritance, follows=follows, pinned_to=pinned_to))
 
     def child(self, parent: Job, task: ChildSpec, job_id: str) -> Submission:
         """This planner must have been made with the variables and roles that the parent's submitter left."""
@@ -144,6 +166,7 @@ class Planner:
         inheritance = Inheritance(repo_settings=theirs.repo_settings, variables=theirs.variables, ask=parent.ask)
         inheritance.channel_variables = theirs.channel_variables
         job = self._new_job(spec, job_id, worktree_id, roots, inheritance, parent)
+        job.on = parent.on
         children.check_agent(job.agent, parent, theirs.role)
         inheritance.role = children.narrow_role(inheritance.role, theirs.role)
         job.parent_id, job.depth, job.origin, job.notify = parent.id, parent.depth + 1, parent.origin, parent.notify
@@ -161,7 +184,9 @@ class Planner:
     ) -> Job:
         settings = self._settings(inheritance.repo_settings)
         if spec.role:
-            inheritance.role = role = self._roles(roots[0].repo).get(spec.role)
+            inheritance.role = role = self._roles(roots[0].source.repo if roots[0].source else roots[0].repo).get(
+                spec.role
+            )
             if role.origin != "repository":
                 spec.permission_level = spec.permission_level or role.permission_level
             spec.agent, spec.effort = spec.agent or role.agent, spec.effort or role.effort
@@ -196,6 +221,7 @@ class Planner:
             resumed_from=resumed.id,
             roots=latest_in_worktree.roots,
             changes=latest_in_worktree.changes,
+            holder=latest_in_worktree.holder,
             timeout=0,
             created_at=now(),
         )
@@ -209,34 +235,57 @@ class Planner:
         return self._complete(draft)
 
     def _complete(self, draft: _Draft) -> Submission:
-        job, options = draft.job, draft.options
+        job, options, applicant = draft.job, draft.options, self.applicant
+        job.owner, job.by_member, job.travels = applicant.owner, applicant.is_member, applicant.travels
+        if applicant.is_member:
+            members.check_options(options)
         self._apply_options(draft)
-        launch = self._launch(job.agent, tuple(draft.inheritance.variables.items()), job.model)
-        self._apply_policy(draft, launch)
-        job.credential, job.steerable = launch.credential, launch.driver != COMMAND_DRIVER
-        job.cost_is_estimate = launch.credential == "login" or "CLAUDE_CODE_OAUTH_TOKEN" in launch.environment
+        brief = Brief.from_settings(draft.settings)
+        self._apply_policy(draft, brief)
         job.tools = children.choose_tools(job, draft.settings, draft.parent, draft.tools)
         if "delegate" in job.tools:
-            draft.inheritance.environment = self._variables_for_later()
+            draft.inheritance.environment = {} if job.travels else self._variables_for_later()
             draft.inheritance.repo_roles = self._submitter.repo_roles or draft.inheritance.repo_roles
-        plan = self._plan(draft, launch)
+        if job.travels:
+            route, fitting = self._fleet.fit(job, brief, draft.pinned_to), None
+        else:
+            route, fitting = [f"machine:{self._home.machine_id}"], self._fit_here(draft, brief)
+        self._fill_in(brief, draft)
         if job.permission_level == "full":
             self._store.mark_attended(job.id, _FIRST_CONTACT_SECONDS)
-        checkout = hashlib.sha256(job.repo.encode()).hexdigest()[:16]
-        route = [f"worker:{LOCAL_WORKER}", *([f"checkout:{checkout}"] if job.workspace == "current" else [])]
+        route += [f"on:{job.on}"] if job.on else []
+        if job.workspace == "current":
+            route.append(f"checkout:{hashlib.sha256(f'{route[0]} {job.repo}'.encode()).hexdigest()[:16]}")
         route += [f"parent:{job.parent_id}"] if job.parent_id and not draft.resumed else []
+        route.append(brief.account)
+        if job.travels or job.on:
+            job.warnings += filter(None, [self._fleet.obstacle(" ".join(route))])
         return Submission(
             job,
-            self._seal(plan.model_dump_json()),
+            self._seal_plan((Plan.joined(brief, fitting) if fitting else brief).model_dump_json()),
             self._seal(draft.inheritance.model_dump_json()),
-            " ".join([*route, launch.credential_id]),
+            " ".join(route),
             options.submitter.request_id,
             draft.follows,
         )
 
+    def _fit_here(self, draft: _Draft, brief: Brief) -> Fitting:
+        """A job that stays on this machine gets the logins and programs that its submitter has."""
+        job = draft.job
+        if job.failover:
+            raise BadInput("--failover needs other machines to go on with; leave it out, or see docs/fleet.md.")
+        launch = self._launch(job.agent, tuple(draft.inheritance.variables.items()), job.model)
+        changes = fit_job(job, brief, launch, draft.settings, self._check_sandbox)
+        for name, value in changes.items():
+            setattr(job, name, value)
+        if not draft.resumed and (foreign := draft.inheritance.fork_of) and not find_session(launch, foreign):
+            raise BadInput(f"{job.agent} has no session {foreign} here; check the id and --agent.")
+        brief.account = launch.credential_id
+        return Fitting.of(job.agent, launch, draft.settings, self._host_environment)
+
     def _apply_options(self, draft: _Draft) -> None:
         job, options, inheritance = draft.job, draft.options, draft.inheritance
-        for name in ("model", "effort", "priority", "max_cost", "max_tokens", "fix_rounds", "key"):
+        for name in ("model", "effort", "priority", "max_cost", "max_tokens", "fix_rounds", "key", "on", "failover"):
             if (value := getattr(options, name)) is not None:
                 setattr(job, name, value)
         job.origin = self._submitter.origin or job.origin
@@ -258,7 +307,7 @@ class Planner:
         inheritance.variables |= {name: self._environment[name] for name in names if name in self._environment}
         job.env = sorted(inheritance.variables)
 
-    def _apply_policy(self, draft: _Draft, launch: Launch) -> None:
+    def _apply_policy(self, draft: _Draft, brief: Brief) -> None:
         job, options, settings, resumed = draft.job, draft.options, draft.settings, draft.resumed
         level = policy.choose_level(options, settings, resumed, job.warnings)
         if draft.inheritance.role:
@@ -267,28 +316,26 @@ class Planner:
         if job.workspace != "current":
             job.workspace = "read-only" if level == "safe" else "isolated"
         job.timeout = policy.choose_timeout(options, settings, resumed)
-        policy.check_budget(job.agent, job.max_cost, job.max_tokens, settings)
-        configured = settings.agents.get(job.agent, AgentSettings())
-        profile = policy.choose_profile(options, settings, configured, resumed, level, draft.inheritance.confined)
-        runs_checks = level != "safe" and bool(job.checks or any(root.setup for root in job.roots))
-        job.sandbox, warning = self._check_sandbox(job.agent, profile, launch.environment["PATH"], level, runs_checks)
-        job.warnings += filter(None, [warning])
-        if job.sandbox == "strict" and job.workspace == "current":
+        policy.check_budget(job.agent, job.max_cost, job.max_tokens, settings, job.owner)
+        brief.asked_profile, brief.confined = (
+            policy.asked_profile(job, options, settings, resumed),
+            draft.inheritance.confined,
+        )
+        if brief.asked_profile == "strict" and job.workspace == "current":
             raise Refused("The strict profile keeps a job from changing your checkout; leave out --workspace current.")
 
-    def _plan(self, draft: _Draft, launch: Launch) -> Plan:
+    def _fill_in(self, brief: Brief, draft: _Draft) -> None:
         job, inheritance = draft.job, draft.inheritance
-        plan = Plan.of(job.agent, launch, draft.settings, self._host_environment)
-        plan.role, plan.output_schema, plan.fork_of = inheritance.role, inheritance.output_schema, inheritance.fork_of
-        plan.passed_variables = inheritance.variables
-        if not draft.resumed:
-            if plan.fork_of and not find_session(launch, plan.fork_of):
-                raise BadInput(f"{job.agent} has no session {plan.fork_of} here; check the id and --agent.")
-        elif launch.driver == COMMAND_DRIVER:  # it has no conversation, so without a new prompt it gets its last again
+        brief.role, brief.output_schema, brief.fork_of = (
+            inheritance.role,
+            inheritance.output_schema,
+            inheritance.fork_of,
+        )
+        brief.passed_variables = inheritance.variables
+        if draft.resumed and not job.steerable:  # a command has no conversation, so it may get its last prompt again
             job.prompt = draft.options.prompt or job.prompt
-        else:
+        elif draft.resumed:
             job.prompt = draft.options.prompt or CONTINUE
             earlier = lineage.earlier_jobs(self._store, draft.resumed)
-            plan.message = lineage.message_for_session(self._store, earlier, job.prompt)
-            plan.recap = lineage.recap(self._store, earlier, job.prompt)
-        return plan
+            brief.message = lineage.message_for_session(self._store, earlier, job.prompt)
+            brief.recap = lineage.recap(self._store, earlier, job.prompt)

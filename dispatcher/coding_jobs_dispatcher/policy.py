@@ -5,13 +5,13 @@ import re
 from typing import Any, get_args
 
 from coding_jobs.agents import CLIS
-from coding_jobs.confinement.probe import sandbox_problem
+from coding_jobs.confinement.choice import floor_of
 from coding_jobs.durations import format_duration
 from coding_jobs.errors import BadInput, Refused
-from coding_jobs.models import Job, Sandbox
+from coding_jobs.models import Job
 from coding_jobs.roles.catalog import Role
-from coding_jobs.settings import AgentSettings, Settings
-from coding_jobs.spec import FollowUp, PermissionLevel
+from coding_jobs.settings import Settings
+from coding_jobs.spec import FollowUp, PermissionLevel, Profile
 from coding_jobs.text import one_line
 
 _BACKGROUND_TIMEOUT, _ATTENDED_TIMEOUT = 3600, 900
@@ -34,39 +34,12 @@ def choose_level(options: FollowUp, settings: Settings, resumed: Job | None, war
     return resumed.permission_level
 
 
-def choose_profile(
-    options: FollowUp,
-    settings: Settings,
-    configured: AgentSettings,
-    resumed: Job | None,
-    level: PermissionLevel,
-    confined: bool,
-) -> Sandbox:
-    """config.toml sets the floor. A caller can ask for more, and a resumed job keeps strict."""
-    floor = configured.sandbox or settings.sandbox
+def asked_profile(job: Job, options: FollowUp, settings: Settings, resumed: Job | None) -> Profile | None:
+    """A worker's own config.toml can only add to this. A resumed job keeps strict."""
+    floor = floor_of(job.agent, settings)
     if floor == "strict" and options.sandbox == "auto":
         raise Refused("config.toml makes strict the least confinement for this agent; leave out --sandbox.")
-    if "strict" in (floor, options.sandbox, resumed and resumed.sandbox):
-        return "strict"
-    if (level == "full" or (floor == "none" and level == "edit")) and not confined:
-        return options.sandbox or "none"
-    return "auto"
-
-
-def check_sandbox(
-    agent: str, profile: Sandbox, search_path: str, level: PermissionLevel, runs_checks: bool
-) -> tuple[Sandbox, str | None]:
-    """The confinement that the job will have, and a warning if that is not the one it should."""
-    cli = CLIS.get(agent)
-    needs = cli.sandbox_programs if cli else ()
-    if profile == "none" or not (problem := sandbox_problem(search_path, needs, profile == "strict")):
-        return profile, None
-    if profile == "strict" or (not cli and level == "safe"):
-        raise Refused(f"This job cannot run without a sandbox: {problem}.")
-    remedy = f'{problem}, or run it unconfined with sandbox = "none" under [agents.{agent}] in config.toml.'
-    if not cli or level == "full" or runs_checks:
-        raise Refused(f"{'setup and verify' if cli and runs_checks else agent} cannot run without a sandbox: {remedy}")
-    return "unavailable", f"There is no sandbox, so {agent} runs no command that you have not approved: {remedy}"
+    return "strict" if job.by_member or "strict" in (floor, resumed and resumed.sandbox) else options.sandbox
 
 
 def choose_timeout(options: FollowUp, settings: Settings, resumed: Job | None) -> float:
@@ -101,7 +74,7 @@ def role_model(role: Role, agent: str) -> str | None:
     return role.model if is_meant else None
 
 
-def check_budget(agent: str, max_cost: float | None, max_tokens: int | None, settings: Settings) -> None:
+def check_budget(agent: str, max_cost: float | None, max_tokens: int | None, settings: Settings, owner: str) -> None:
     cli = CLIS.get(agent)
     if not cli and (max_cost or max_tokens):
         raise Refused(f"{agent} reports no usage, so a budget cannot be enforced; limit it with --timeout.")
@@ -110,7 +83,7 @@ def check_budget(agent: str, max_cost: float | None, max_tokens: int | None, set
             raise Refused(
                 f"{agent} does not report its cost as it goes, so --max-cost cannot be enforced; use --max-tokens."
             )
-        if settings.daily_max_cost and not settings.daily_max_tokens:
+        if any(each.daily_max_cost and not each.daily_max_tokens for each in (settings, settings.budget_of(owner))):
             raise Refused(f"{agent} may report no cost, so daily_max_cost cannot cap it; also set daily_max_tokens.")
 
 

@@ -4,7 +4,8 @@ import os
 import re
 
 from coding_jobs.errors import BadInput
-from coding_jobs.models import Check, Job, Root
+from coding_jobs.exchange.places import repository_id
+from coding_jobs.models import Check, Job, Root, RootSource, Submodule
 from coding_jobs.settings import Settings
 from coding_jobs.spec import ChildSpec, JobSpec, Source
 from coding_jobs.text import one_line
@@ -18,11 +19,19 @@ def sources_of(spec: JobSpec) -> list[Source]:
             raise BadInput("Each of several roots needs a name of its own; name them.")
         return sources
     if not spec.repo or not os.path.isabs(spec.repo):
-        raise BadInput("The job has no repository; change into one, or give its absolute path as repo.")
+        raise BadInput("The job has no repository; change into one, or give its URL or absolute path as repo.")
     if not spec.base or not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", spec.base):
         raise BadInput("base must be the full id of a commit; get it with `git rev-parse HEAD`.")
     git_dir = os.path.join(spec.repo, ".git")
-    return [Source(repo=spec.repo, git_dir=git_dir, own_git_dir=git_dir, base=spec.base)]
+    return [
+        Source(
+            repo=spec.repo,
+            git_dir=git_dir,
+            own_git_dir=git_dir,
+            base=spec.base,
+            names=[os.path.basename(spec.repo), spec.repo],
+        )
+    ]
 
 
 def _branch_name(title: str, job_id: str) -> str:
@@ -37,8 +46,11 @@ def child_roots(parent: Job, task: ChildSpec, job_id: str, worktree_id: str) -> 
         raise BadInput(f"A child can only have roots of {parent.id}; name some of those.")
     return [
         Root(
-            **theirs[name].model_dump(include={"name", "repo", "git_dir", "submitted", "target", "folder", "setup"}),
+            **theirs[name].model_dump(
+                include={"name", "repo", "git_dir", "source", "submitted", "target", "folder", "setup"}
+            ),
             admin_dir=admin_dir(theirs[name].git_dir, worktree_id, theirs[name].name),
+            submodules=theirs[name].submodules if parent.travels else [],
             base=base,
             snapshots=[*theirs[name].snapshots, *([base] if base != theirs[name].submitted else [])],
             branch=_branch_name(task.prompt, job_id),
@@ -47,7 +59,10 @@ def child_roots(parent: Job, task: ChildSpec, job_id: str, worktree_id: str) -> 
     ]
 
 
-def make_root(spec: JobSpec, source: Source, settings: Settings, job_id: str, worktree_id: str) -> Root:
+def make_root(
+    spec: JobSpec, source: Source, settings: Settings, job_id: str, worktree_id: str, machine: str | None
+) -> Root:
+    """`machine` is the one that has the source, if the job travels."""
     root = Root(
         name=source.name,
         repo=source.repo,
@@ -62,6 +77,18 @@ def make_root(spec: JobSpec, source: Source, settings: Settings, job_id: str, wo
         folder=source.folder,
         setup=settings.setup,
     )
+    if machine or source.url:
+        source_id = source.id or repository_id(machine or "", source.git_dir, source.base)
+        root.source = RootSource(
+            id=source_id,
+            machine=machine or "",
+            repo=source.url or source.repo,
+            git_dir=source.git_dir,
+            names=source.names,
+        )
+        for module in source.submodules if machine else []:
+            theirs = root.source.model_copy(update={"id": module.id, "git_dir": module.git_dir})
+            root.submodules.append(Submodule(path=module.path, git_dir=module.git_dir, source=theirs))
     if spec.workspace == "current":
         if not source.own_git_dir or source.name:
             raise BadInput("--workspace current needs one repository with files checked out; leave it out.")

@@ -6,6 +6,8 @@ from coding_jobs.errors import BadInput
 from coding_jobs.home import Home
 from coding_jobs.models import Job, WorktreeUpdate
 from coding_jobs.store import Store
+from coding_jobs_dispatcher.access import Who, visible_job, visible_worktree
+from coding_jobs_dispatcher.fleet.files import delete_files
 from coding_jobs_dispatcher.views import Cursor, JobPage, PageSize
 
 
@@ -13,28 +15,28 @@ def worktree_routes(home: Home, store: Store) -> APIRouter:
     router = APIRouter(prefix="/worktrees")
 
     @router.get("")
-    def list_worktrees(in_review: bool = False, limit: PageSize = 50, before: Cursor = None) -> JobPage:
+    def list_worktrees(caller: Who, in_review: bool = False, limit: PageSize = 50, before: Cursor = None) -> JobPage:
         """`in_review`: only those with changes that are neither merged nor dismissed."""
-        jobs, cursor = store.worktree_page(in_review, limit, before)
-        return JobPage.of(jobs, cursor)
+        jobs, cursor = store.worktree_page(in_review, limit, before, caller.scope)
+        return JobPage.of(list(filter(caller.sees_job, jobs)), cursor)
 
     @router.get("/{worktree_id}")
-    def show_worktree(worktree_id: str) -> Job:
-        return store.latest_in_worktree(worktree_id)
+    def show_worktree(worktree_id: str, caller: Who) -> Job:
+        return visible_worktree(store, caller, worktree_id)
 
     @router.patch("/{worktree_id}")
-    def update_worktree(worktree_id: str, update: WorktreeUpdate) -> Job:
-        job = store.get(update.job_id)
+    def update_worktree(worktree_id: str, update: WorktreeUpdate, caller: Who) -> Job:
+        job = visible_job(store, caller, update.job_id)
         if job.worktree_id != worktree_id or len(update.roots or job.roots) != len(job.roots):
             raise BadInput(f"That update does not fit {worktree_id}; read the worktree again.")
-        return store.annotate(update)
+        return store.annotate(update.model_copy(update={"job_id": job.id}))
 
     @router.delete("/{worktree_id}")
-    def forget_worktree(worktree_id: str) -> list[str]:
+    def forget_worktree(worktree_id: str, caller: Who) -> list[str]:
         """Delete the records and logs of its jobs, if they have all ended. Returns their ids."""
-        forgotten = store.forget(worktree_id)
+        forgotten = store.forget(visible_worktree(store, caller, worktree_id).worktree_id)
         for job_id in forgotten:
-            home.job_log(job_id).unlink(missing_ok=True)
+            delete_files(home, job_id)
         return forgotten
 
     return router

@@ -11,7 +11,7 @@ from coding_jobs_worker.agents.driver import Assignment, Driver
 from coding_jobs_worker.conversation import Conversation
 from coding_jobs_worker.limits import RUNAWAY, excess
 from coding_jobs_worker.process_tree import ProcessTree
-from coding_jobs_worker.verdict import Verdict, failure
+from coding_jobs_worker.verdict import CUT_OFF, LOST, Verdict, failure
 from coding_jobs_worker.waiting import first_of
 
 _INTERRUPT_GRACE = 1.5
@@ -41,8 +41,8 @@ class AgentPhase:
         await first_of(conversation, process.exited, stopped)
         cut_short = stopped.result() if stopped.done() and not conversation.done() else None
         watch.cancel()
-        if cut_short and cut_short.reason in RUNAWAY:
-            await asyncio.to_thread(self._tree.kill)  # a grace period would only let it grow
+        if cut_short and cut_short.reason in (*RUNAWAY, CUT_OFF.reason, LOST.reason):
+            await asyncio.to_thread(self._tree.kill)  # in a grace period it would grow, or overlap with its successor
         await self._end_processes(driver, process, conversation)
         verdict = await conversation
         self._progress.running_commands.clear()

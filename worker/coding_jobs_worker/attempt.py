@@ -4,15 +4,19 @@ import asyncio
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from coding_jobs.agents.environment import host_environment
 from coding_jobs.confinement.secrets import our_secrets
+from coding_jobs.exchange.places import localize
 from coding_jobs.home import Home
 from coding_jobs.models import Attempt, now
-from coding_jobs.plan import Plan
+from coding_jobs.plan import Brief, Plan
 from coding_jobs.processes import ProcessId
-from coding_jobs.store import OUTAGES, Claim, Store
+from coding_jobs.store import OUTAGES, Claim, Store, patiently
 from coding_jobs.vault import Vault
+from coding_jobs_worker.fleet.fitting import Fitted, fit
+from coding_jobs_worker.fleet.lease import Lease, clock
 from coding_jobs_worker.recorder import Recorder
 from coding_jobs_worker.runner import Runner
 from coding_jobs_worker.sandbox.package_settings import PackageSettings
@@ -33,7 +37,7 @@ class Machine:
     @classmethod
     def load(cls, worker: str) -> "Machine":
         home = Home.locate()
-        machine = cls(worker, home, Store(home.redis_url()), Vault(home))
+        machine = cls(worker, home, Store(home.redis_url()), Vault(home, for_plans=True))
         machine.warm_up()
         machine.store.redis.connection_pool.disconnect()
         return machine
@@ -50,29 +54,44 @@ class Machine:
 
     def attempt(self) -> Attempt:
         me = ProcessId.of(os.getpid())
-        return Attempt(worker=self.worker, runner_pid=me.pid, runner_started=me.started, started_at=now())
+        return Attempt(
+            worker=self.worker,
+            machine=self.home.machine_id,
+            runner_pid=me.pid,
+            runner_started=me.started,
+            started_at=now(),
+        )
 
 
 def run_attempt(machine: Machine, job_id: str, journal: int) -> None:
     """The caller holds the journal's lock, so no other runner of this job is alive."""
-    machine.home.create()
-    store = machine.store
-
-    def recorder_for(claim: Claim) -> Recorder:
-        return Recorder(store, claim, machine.home.job_log(job_id), journal)
+    home, store = machine.home, machine.store
+    home.create()
 
     def runner_for(claim: Claim, recorder: Recorder) -> Runner:
-        plan = Plan.model_validate_json(machine.vault.open(claim.sealed_plan))
-        return Runner(machine.home, store, claim, plan, recorder)
+        stored, job = machine.vault.open(claim.sealed_plan), localize(claim.job, home)
+        fitted = (
+            fit(home, job, Brief.model_validate_json(stored))
+            if job.travels
+            else Fitted(Plan.model_validate_json(stored))
+        )
+        return Runner(home, store, claim._replace(job=job), fitted, recorder)
 
-    if claim := store.claim(job_id, machine.attempt(), os.urandom(16).hex()):
-        recorder = recorder_for(claim)
-        asyncio.run(runner_for(claim, recorder).run())
-    elif claim := store.abandoned_claim(job_id, machine.worker):
-        recorder = recorder_for(claim)
+    # With the same token again, since a claim whose answer was lost would else look like a runner's death.
+    asked_at, claim_it = clock(), partial(store.claim, job_id, machine.attempt(), os.urandom(16).hex())
+    if claim := patiently(claim_it):
+        if claim.job.travels:  # what an earlier attempt journaled here has been sent, or was refused
+            os.ftruncate(journal, 0)
+        recorder = Recorder(store, claim, home.job_log(job_id), journal)
+        lease = Lease(store, claim, asked_at) if claim.job.lease else None
+        asyncio.run(runner_for(claim, recorder).run(lease))
+    elif claim := patiently(partial(store.abandoned_claim, job_id, machine.worker)):
+        recorder = Recorder(store, claim, home.job_log(job_id), journal)
+        if claim.job.lease:
+            Lease(store, claim, 0)
         # What the dead runner journaled comes first. It may hold the ending, and else says how far the job got.
         if recorder.flush(_SHIPPING_PATIENCE) and not recorder.has_ended:
-            runner_for(claim._replace(job=store.get(job_id)), recorder).recover()
+            runner_for(claim._replace(job=patiently(partial(store.get, job_id))), recorder).recover()
     else:
         return
     recorder.flush(_SHIPPING_PATIENCE)

@@ -3,9 +3,11 @@
 import logging
 import os
 import signal
+import sys
 import threading
 import time
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 from celery.concurrency.thread import TaskPool
 from celery.exceptions import Ignore
@@ -13,32 +15,60 @@ from celery.signals import worker_ready
 from celery.worker.control import control_command
 
 from coding_jobs.doorbell import TASK_NAME, celery_app, flower_event, queue_of, ring
+from coding_jobs.errors import Refused
 from coding_jobs.home import Home
-from coding_jobs.settings import MAX_SLOTS
-from coding_jobs.store import Placement, Store
+from coding_jobs.settings import MAX_SLOTS, RepoSettings, load_settings
+from coding_jobs.store import Placement, Store, patiently
 from coding_jobs.store.jobs import JOB_ID
 from coding_jobs.store.workers import HEARTBEAT_SECONDS
+from coding_jobs_worker.fleet.advert import Advertiser
 from coding_jobs_worker.watcher import Watcher
 from coding_jobs_worker.zygote_client import Zygote
 
 _PROGRESS_SECONDS = 1
+_STARTING = {"problem": "It is starting."}
 _log = logging.getLogger(__name__)
+
+
+def _start_afresh() -> NoReturn:
+    """Celery gives up on such things as a malformed message. The next worker adopts our runners."""
+    time.sleep(0.1)
+    os.execv(sys.executable, sys.orig_argv)
 
 
 class _WatcherPool(TaskPool):
     def on_stop(self) -> None:
-        """Celery would wait for the tasks, and take no new ones meanwhile. The next worker adopts their runners."""
-        os._exit(1)
+        """Celery would wait for the tasks, and take no new ones meanwhile."""
+        _start_afresh()
 
 
 class CeleryWorker:
-    def __init__(self, name: str, home: Home, store: Store, zygote: Zygote) -> None:
+    def __init__(self, name: str, home: Home, store: Store, zygote: Zygote, labels: list[str] | None) -> None:
+        self._home = home
+        self._advertiser = Advertiser(home, labels or [], is_fleet=labels is not None)
         self._name = name
         self._hostname = f"{name}@coding-jobs"
         self._store = store
         self._watcher = Watcher(name, home, store, zygote)
         self._app = celery_app(home)
         self._telling_flower = threading.Lock()  # a line of progress must not overtake the ending
+
+    def join_fleet(self, slots: int | None) -> None:
+        """Without `slots` it keeps those that it was scaled to."""
+        from coding_jobs_worker.fleet.tidying import Tidier
+
+        usual = load_settings(self._home.config_file).overlay(RepoSettings(), os.environ).max_concurrent
+        if not patiently(
+            partial(self._store.heartbeat, self._name, self._advertiser.current().model_copy(update=_STARTING))
+        ):
+            raise Refused(
+                f"Another machine has a worker {self._name} that is alive or holds jobs; give this one another --name."
+            )
+        patiently(
+            partial(self._store.set_slots, self._name, usual if slots is None else slots, unless_set=slots is None)
+        )
+        threading.Thread(target=Tidier(self._home, self._store).run_forever, daemon=True).start()
+        print(f"The worker {self._name} has joined. Stopping it leaves its running jobs at work.", file=sys.stderr)
 
     def run(self) -> None:
         @self._app.task(name=TASK_NAME, bind=True)
@@ -59,7 +89,8 @@ class CeleryWorker:
 
         @worker_ready.connect(weak=False)
         def begin(**_: object) -> None:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)  # there is nothing to wind down
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, signal.SIG_DFL)  # there is nothing to wind down
             threading.Thread(target=self._report_forever, daemon=True).start()
 
         self._app.Worker(
@@ -72,15 +103,17 @@ class CeleryWorker:
             loglevel="WARNING",
             quiet=True,
         ).start()
+        _start_afresh()
 
     def _report_forever(self) -> None:
-        next_heartbeat = 0.0
+        next_heartbeat, told = 0.0, None
         while True:
             try:
-                if time.monotonic() >= next_heartbeat:
+                if (advert := self._advertiser.current()) != told or time.monotonic() >= next_heartbeat:
+                    if not self._store.heartbeat(self._name, advert):
+                        _start_afresh()  # which says that the name is taken
                     self._adopt()
-                    self._store.heartbeat(self._name, os.getpid(), [f"worker:{self._name}"])
-                    next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
+                    next_heartbeat, told = time.monotonic() + HEARTBEAT_SECONDS, advert
                 with self._telling_flower:
                     self._send_progress()
             except Exception as error:

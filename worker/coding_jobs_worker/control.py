@@ -15,7 +15,7 @@ from coding_jobs.store.connection import LONGEST_BLOCK
 from coding_jobs_worker.inbox import Inbox
 from coding_jobs_worker.progress import Progress
 from coding_jobs_worker.requests import Requests
-from coding_jobs_worker.verdict import CANCELLED, Verdict
+from coding_jobs_worker.verdict import CANCELLED, MOVED, Verdict
 
 _DETACHED = Verdict(
     "cancelled", "detached", "`coding-jobs run` went away, and full permissions last only while it stays."
@@ -31,6 +31,7 @@ class Control:
         self._loop = asyncio.get_running_loop()
         self._needs_presence = job.permission_level == "full"
         self.stopped: asyncio.Future[Verdict] = self._loop.create_future()
+        self.checkpoint_orders: asyncio.Queue[str] = asyncio.Queue()
         self.inbox = Inbox(progress, partial(store.close_steering, job.id, token))
         self.requests = Requests(plan, progress, self.inbox, self.stop, partial(store.slot_is_wanted, job.worker or ""))
         self._loop.add_signal_handler(signal.SIGTERM, self.stop, _RUNNER_STOPPED)
@@ -46,6 +47,10 @@ class Control:
     def _obey(self, order: Order) -> None:
         if order.kind == "cancel":
             return self.stop(CANCELLED)
+        if not order.is_for_agent:
+            if order.attempt != len(self._job.attempts):
+                return None
+            return self.stop(MOVED) if order.kind == "move" else self.checkpoint_orders.put_nowait(order.id)
         self.inbox.receive(order)
         return self.requests.receive(order) if order.kind == "answer" else None
 

@@ -16,7 +16,7 @@ from coding_jobs.errors import CodingJobsError
 from coding_jobs.home import Home
 from coding_jobs.landing.checks import CheckRequest, Failure
 from coding_jobs.models import EventKind
-from coding_jobs.plan import COMMAND_DRIVER, JOB_VARIABLE, Launch, Plan
+from coding_jobs.plan import COMMAND_DRIVER, JOB_VARIABLE, Brief, Fitting, Launch, Plan
 from coding_jobs.settings import load_settings
 from coding_jobs.text import printable
 from coding_jobs.workspace.workspace import Workspace
@@ -52,9 +52,8 @@ async def _run(home: Home, request: CheckRequest) -> Red | None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, stop)
     host = {**host_environment(os.environ), JOB_VARIABLE: job.id}
-    plan = Plan.of(
-        job.agent, Launch(driver=COMMAND_DRIVER, argv=[], environment={}), load_settings(home.config_file), host
-    )
+    launch, settings = Launch(driver=COMMAND_DRIVER, argv=[], environment={}), load_settings(home.config_file)
+    plan = Plan.joined(Brief.from_settings(settings), Fitting.of(job.agent, launch, settings, host))
     passed = {name: os.environ[name] for name in job.env if name in os.environ}
     plan.passed_variables = passed | reserve_ports(home)
     plan.access.readable += request.readable

@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -12,6 +13,24 @@ from coding_jobs_worker.subreaper import become_subreaper, descendants, may_have
 
 _TERM_GRACE = 2.0
 _KILL_PATIENCE = 10.0  # a process in uninterruptible I/O dies when that returns; do not hang with it
+
+
+def _marked(job_id: str) -> set[psutil.Process]:
+    marked = set()
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if process.environ().get(JOB_VARIABLE) == job_id:
+                marked.add(process)
+    return marked
+
+
+def kill_strays(job_id: str, worktree: Path) -> None:
+    """What a killed runner and keeper left in a worktree. The job may by now be running in another."""
+    for process in _marked(job_id):
+        with suppress(psutil.Error):
+            if Path(process.cwd()).is_relative_to(worktree):
+                process.kill()
 
 
 class ProcessTree:
@@ -29,7 +48,7 @@ class ProcessTree:
 
     def look(self, by_marker: bool = False) -> set[psutil.Process]:
         found = descendants() if self.adopts_orphans else set(psutil.Process().children(recursive=True))
-        for stray in (self._seen | self._marked() if by_marker else self._seen) - found:
+        for stray in (self._seen | _marked(self.job_id) if by_marker else self._seen) - found:
             with suppress(psutil.Error):
                 if stray not in found and stray.is_running():
                     found |= {stray, *stray.children(recursive=True)}
@@ -70,15 +89,6 @@ class ProcessTree:
     def _may_have_missed_one(self) -> bool:
         """A process that forks and exits in a loop can slip through a scan, but not past the kernel's count."""
         return self.adopts_orphans and may_have_live_children()
-
-    def _marked(self) -> set[psutil.Process]:
-        marked = set()
-        for pid in psutil.pids():
-            with suppress(psutil.Error, OSError):
-                process = psutil.Process(pid)
-                if process.environ().get(JOB_VARIABLE) == self.job_id:
-                    marked.add(process)
-        return marked
 
     def _is_alive(self, process: psutil.Process) -> bool:
         with suppress(psutil.Error, ChildProcessError, ProcessLookupError):

@@ -29,7 +29,7 @@ class Recorder:
         self._changed = threading.Condition()
         self._pending: deque[tuple[int, str]] = deque(maxlen=_MOST_PENDING)
         self._pending_changes: dict[str, object] = {}
-        self._seq = self._shipped = claim.events[-1]["seq"]
+        self._seq = self.shipped = claim.events[-1]["seq"]
         self.bytes_written = 0
         self.lost_the_job = False
         self.has_ended = False
@@ -45,10 +45,16 @@ class Recorder:
             self._write({**entry, "changes": changes} if changes else entry)
             self._enqueue(entry, changes)
 
-    def flush(self, seconds: float) -> bool:
+    def flush(self, seconds: float | None) -> bool:
         """False if Redis stayed away. The journal has it all, and the worker ships it later."""
         with self._changed:
-            return self._changed.wait_for(lambda: self._shipped == self._seq or self.lost_the_job, seconds)
+            return self._changed.wait_for(lambda: self.shipped == self._seq or self.lost_the_job, seconds)
+
+    def wait_until_shipped(self, seq: int) -> bool:
+        """False if that will never be."""
+        with self._changed:
+            self._changed.wait_for(lambda: self.shipped >= seq or self.lost_the_job)
+            return not self.lost_the_job
 
     def _reconcile(self) -> None:
         """Give the journal the events that only Redis has, and Redis those that a dead runner only journaled."""
@@ -56,7 +62,7 @@ class Recorder:
         journaled = 0
         for entry in read_journal(self._path, after=self._claim.events[0]["seq"] - 1):
             journaled = entry["seq"]
-            if journaled > self._shipped:
+            if journaled > self.shipped:
                 with self._changed:
                     self._enqueue(entry, entry.pop("changes", {}))
         for event in self._claim.events:
@@ -93,8 +99,8 @@ class Recorder:
                 time.sleep(_RETRY_PAUSE)
                 continue
             with self._changed:
-                self._shipped, self.lost_the_job = events[-1][0], not accepted
-                while self._pending and self._pending[0][0] <= self._shipped:
+                self.shipped, self.lost_the_job = events[-1][0], not accepted
+                while self._pending and self._pending[0][0] <= self.shipped:
                     self._pending.popleft()
                 for name, value in changes.items():
                     if self._pending_changes[name] is value:

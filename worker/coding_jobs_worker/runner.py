@@ -2,17 +2,19 @@
 
 import asyncio
 import traceback
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
+from typing import Any
 
-from coding_jobs.errors import CodingJobsError
+from coding_jobs.errors import CodingJobsError, Refused
 from coding_jobs.git import GitError
 from coding_jobs.home import Home
 from coding_jobs.models import Hold, now
-from coding_jobs.plan import COMMAND_DRIVER, CONTINUE, JOB_VARIABLE, Plan
-from coding_jobs.store import Claim, Store
+from coding_jobs.plan import COMMAND_DRIVER, CONTINUE, JOB_VARIABLE
+from coding_jobs.store import Claim, Store, patiently
 from coding_jobs.text import one_line, shorten
 from coding_jobs.workspace.combining import Conflict, start_from_results
 from coding_jobs.workspace.workspace import Workspace, scratch_copy
@@ -21,6 +23,9 @@ from coding_jobs_worker.agent_phase import AgentPhase
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.checks import Checks
 from coding_jobs_worker.control import Control
+from coding_jobs_worker.fleet.fitting import Fitted
+from coding_jobs_worker.fleet.lease import Lease
+from coding_jobs_worker.fleet.travel import Travel
 from coding_jobs_worker.included_secrets import secrets_in
 from coding_jobs_worker.ports import reserve_ports
 from coding_jobs_worker.process_tree import ProcessTree
@@ -40,20 +45,25 @@ _RUNNER_DIED = Verdict("orphaned", "runner_died", "The job's runner was killed, 
 
 
 class Runner:
-    def __init__(self, home: Home, store: Store, claim: Claim, plan: Plan, recorder: Recorder) -> None:
+    def __init__(self, home: Home, store: Store, claim: Claim, fitted: Fitted, recorder: Recorder) -> None:
         self._home = home
         self._store = store
         self._job, self._token = claim.job, claim.token
-        self._plan = plan
+        self._fitted = fitted
+        self._plan = plan = fitted.plan
         self._progress = Progress(claim.job, recorder, Redactor(plan.launch.secrets))
         self._tree = ProcessTree(claim.job.id)
         self._is_saved = False
         plan.message = plan.message or claim.job.prompt
         plan.host_environment[JOB_VARIABLE] = claim.job.id
+        self._travel = Travel(home, store, plan, self._progress, recorder) if claim.job.travels else None
 
-    async def run(self) -> None:
+    async def run(self, lease: Lease | None) -> None:
         control = Control(self._store, self._token, self._plan, self._progress)
+        self._watch = lease and asyncio.ensure_future(lease.watch(control.stop))
         try:
+            if self._fitted.refusal:
+                raise Refused(self._fitted.refusal)
             verdict = await self._run_phases(control)
         except Stop as stop:
             verdict = stop.verdict
@@ -65,6 +75,8 @@ class Runner:
     def recover(self) -> None:
         """End the job of a runner that died. Its keeper swept, unless that was killed too."""
         self._tree.kill(by_marker=True)
+        if self._travel:
+            self._travel.occupy()
         with suppress(CodingJobsError, OSError):  # the repository may be gone; the checkpoint then says so
             scratch = scratch_copy(self._job, [root.base for root in self._job.roots])
             Workspace(self._home, scratch, self._plan.host_environment).discard()
@@ -81,8 +93,9 @@ class Runner:
         if may_run and (red := await set_up(job, self._workspace(), checks, progress)):
             last_words = one_line(red.tail.rpartition("\n")[2], 300)
             return failure("setup_failed", f"The setup `{red.command}` failed with {red.how}: {last_words}")
+        has_session = plan.launch.driver != COMMAND_DRIVER
         verifier = Verifier(self._home, plan, progress, checks)
-        message, answer = CONTINUE if job.prompt_delivered else plan.message, None
+        message, answer = CONTINUE if job.prompt_delivered and has_session else plan.message, None
         for rounds in count(job.verify.rounds + 1 if job.verify else 0):
             verdict = await self._run_agent(message, project, control)
             verdict = replace(verdict, result=(answer := verdict.result or answer))
@@ -96,16 +109,16 @@ class Runner:
                 return replace(stop.verdict, result=answer)
             if rounds >= job.fix_rounds:
                 return failure("verify_failed", f"`{red.command}` fails with {red.how}.", answer)
-            steerable = plan.launch.driver != COMMAND_DRIVER
-            progress.say("note", f"fix round {rounds + 1} of {job.fix_rounds}", steerable=steerable)
+            progress.say("note", f"fix round {rounds + 1} of {job.fix_rounds}", steerable=has_session)
             message = verifier.fix_request(red)
         return verdict
 
     async def _prepare(self, stopped: asyncio.Future[Verdict]) -> Project:
-        progress, workspace = self._progress, self._workspace()
-        progress.phase("prepare")
-        project = asyncio.ensure_future(self._read_project())
-        preparing = asyncio.ensure_future(asyncio.to_thread(self._check_out, workspace))
+        progress = self._progress
+        progress.say("phase", "", {"phase": "prepare"}, phase="prepare", **self._fitted.changes)
+        workspace = self._workspace()
+        preparing = asyncio.ensure_future(asyncio.to_thread(self._check_out, workspace, stopped.done))
+        project = asyncio.ensure_future(self._read_project(preparing if self._travel else None))
         ports = reserve_ports(self._home)
         self._plan.launch.environment |= ports
         self._plan.passed_variables |= ports
@@ -118,20 +131,27 @@ class Runner:
             raise Stop(stopped.result() if stopped.done() else self._failure_from(error, reason))
         if secrets := secrets_in(workspace.included_files()):
             progress.redact = Redactor([*self._plan.launch.secrets, *secrets])
-        progress.say("note", f"worktree {workspace.path} on {workspace.roots[0].branch}", roots=workspace.roots)
+        place = f"worktree {workspace.path} on {workspace.roots[0].branch}"
+        progress.say("note", place, {}, roots=workspace.roots, **preparing.result())
         if stopped.done():
             raise Stop(stopped.result())
         return await project
 
-    def _check_out(self, workspace: Workspace) -> None:
-        if self._job.after and not self._job.worktree_path:
-            dependencies = self._store.get_all(self._job.after)
-            for root in workspace.roots:
-                start_from_results(workspace.repository(root), root, dependencies)
+    def _check_out(self, workspace: Workspace, is_stopped: Callable[[], bool]) -> dict[str, object]:
+        """Returns changes to the job."""
+        needed = [] if self._job.worktree_path else self._job.after
+        dependencies = patiently(partial(self._store.get_all, needed)) if needed else []
+        if self._travel:
+            dependencies = self._travel.bring_code(dependencies, is_stopped)
+        for root in workspace.roots if dependencies else []:
+            start_from_results(workspace.repository(root), root, dependencies)
         workspace.prepare(partial(self._progress.say, "note"), self._progress.warn)
+        return self._travel.settle_in(workspace.roots, is_stopped) if self._travel else {}
 
-    async def _read_project(self) -> Project:
-        """Runs beside the checkout. Only `auto` has a use for the answer."""
+    async def _read_project(self, arriving: asyncio.Future[Any] | None) -> Project:
+        """Runs beside the checkout, unless the code has yet to arrive. Only `auto` has a use for the answer."""
+        if arriving:
+            await first_of(arriving)
         if self._job.sandbox == "auto":
             with suppress(GitError):  # the checkout fails too then, and says why
                 return await asyncio.to_thread(read_project, self._workspace())
@@ -142,37 +162,55 @@ class Runner:
         self._is_saved = False
         with closing(JobSandbox(self._home, self._plan, self._progress, project)) as sandbox:
             assignment = Assignment(self._plan, self._progress, sandbox, control, message)
-            if not self._job.tools:
-                return await AgentPhase(assignment, self._tree).run()
-            from coding_jobs_worker.tools.server import serve_tools  # the MCP SDK takes 0.4 s and 30 MB to load
+            async with AsyncExitStack() as alongside:
+                if self._travel:
+                    alongside.callback(asyncio.ensure_future(self._send_snapshots(self._travel, control)).cancel)
+                if self._job.tools:
+                    from coding_jobs_worker.tools.server import serve_tools  # the MCP SDK takes 0.4 s and 30 MB to load
 
-            async with serve_tools(self._home, self._store, assignment):
+                    await alongside.enter_async_context(serve_tools(self._home, self._store, assignment))
                 return await AgentPhase(assignment, self._tree).run()
+
+    async def _send_snapshots(self, travel: Travel, control: Control) -> None:
+        """For failover by the clock, and for `diff` when it asks."""
+        while True:
+            order_id = None
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._plan.checkpoint_every if self._job.failover else None):
+                    order_id = await control.checkpoint_orders.get()
+            await travel.send_snapshot(order=order_id)
 
     def _finish(self, verdict: Verdict) -> None:
         self._tree.stop()
-        if self._job.worktree_path and not self._is_saved:
+        # A worktree here may be an outdated one, unless this attempt has brought it up to date.
+        is_current = not self._travel or self._job.holder == self._home.machine_id
+        if self._job.worktree_path and is_current and not self._is_saved:
             try:
                 self._checkpoint(verdict)
             except Exception as error:
                 cause = self._failure_from(error).error
-                problem = f"The work could not be committed, but is still in {self._job.worktree_path}: {cause}"
+                problem = f"The work could not be saved, but is still in {self._job.worktree_path}: {cause}"
                 self._progress.warn(problem)
                 if verdict.status == "succeeded":
                     verdict = replace(verdict, status="failed", reason="checkpoint_error", error=problem)
             self._tree.stop()  # a filter of the repository's may have left a helper running
         remove_folder(self._home.scratch / self._job.id)
         hold = hold_for(verdict, self._job, self._plan)
-        if hold or verdict.status == "waiting":
+        if self._travel:
+            self._travel.send_log()
+        if hold or verdict.status in ("waiting", "queued"):
             self._suspend(verdict, hold)
         else:
             self._end(verdict)
+        if self._travel:
+            self._travel.leave(self._is_saved)
 
     def _suspend(self, verdict: Verdict, hold: Hold | None) -> None:
+        is_queued = hold or not (self._job.request or verdict.status == "waiting")
         why = f"queued again, to go on in the same session: {verdict.error}"
         self._progress.set_status(
-            "queued" if hold else "waiting",
-            why if hold else "waiting: the agent is stopped and its slot is free until the request has an answer",
+            "queued" if is_queued else "waiting",
+            why if is_queued else "waiting: the agent is stopped and its slot is free until the request has an answer",
             reason=verdict.reason,
             phase=None,
             attempts=self._progress.attempts_with(suspended_for=verdict.reason),
@@ -200,6 +238,7 @@ class Runner:
         progress.phase("checkpoint")
         message = f"{one_line(job.name, 72)}\n\nJob: {job.id}\nAgent: {job.agent} ({verdict.status})\n"
         changes, left_out = workspace.checkpoint(progress.redact(message))
+        sent = self._travel.send(workspace.roots) if self._travel else {}
         left_out = [progress.redact(path) for path in left_out[:_MOST_LEFT_OUT]]
         if left_out:
             progress.say("note", f"left in the worktree, not committed: {', '.join(left_out)}")
@@ -209,9 +248,11 @@ class Runner:
         progress.say(
             "note",
             f"{what}: {size}" if changes.files else "no files changed",
+            {},
             roots=workspace.roots,
             changes=changes,
             left_out=left_out,
+            **sent,
         )
         self._is_saved = True
 

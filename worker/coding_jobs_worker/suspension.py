@@ -2,6 +2,7 @@
 
 from coding_jobs.models import Hold, Job
 from coding_jobs.plan import Plan
+from coding_jobs.routing import account_on
 from coding_jobs_worker.verdict import API_FAULT, LOGIN_FAILED, USAGE_LIMIT, Verdict
 
 _FAULT_RETRIES = 3
@@ -14,7 +15,7 @@ def hold_for(verdict: Verdict, job: Job, plan: Plan) -> Hold | None:
     if verdict.status != "failed" or not verdict.reason or not waits.get(verdict.reason):
         return None
     return Hold(
-        credential=plan.launch.credential_id,
+        credential=account_on(job.worker or "", plan.account),
         agent=job.agent,
         reason=verdict.reason,
         until=verdict.resets_at,

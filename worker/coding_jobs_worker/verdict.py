@@ -28,6 +28,9 @@ class Stop(Exception):
 
 
 CANCELLED = Verdict("cancelled", "cancelled")
+MOVED = Verdict("queued", "moved", "it is being moved to another worker")
+CUT_OFF = Verdict("queued", "cut_off", "its runner was out of contact, and stopped so that another may go on")
+LOST = Verdict("orphaned", "lost")  # the job is no longer this runner's, so nobody hears of this
 # Failures that a driver tells from typed fields, and that waiting can cure.
 USAGE_LIMIT, LOGIN_FAILED, API_FAULT = "usage_limit", "login_failed", "api_fault"
 

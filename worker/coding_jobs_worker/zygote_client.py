@@ -24,4 +24,4 @@ class Zygote:
         self._socket, theirs = socket.socketpair()
         with theirs:
             argv = [sys.executable, "-P", "-m", "coding_jobs_worker.zygote", self._worker]
-            self._process = subprocess.Popen(argv, stdin=theirs.fileno())
+            self._process = subprocess.Popen(argv, stdin=theirs.fileno(), cwd="/", process_group=0)

@@ -18,6 +18,7 @@ from pydantic import Field
 from coding_jobs import __version__
 from coding_jobs.agents import agent_names, find_program
 from coding_jobs.api import Api, Json
+from coding_jobs.checkout import is_url
 from coding_jobs.errors import CodingJobsError, Refused, WaitTimeout
 from coding_jobs.home import Home
 from coding_jobs.reports import report
@@ -110,6 +111,8 @@ def _start(api: Api, origin: str, task: str, options: Json, own_git_dir: Path | 
         raise Refused("Full permissions are only for `coding-jobs run` in a terminal; use edit.")
     commits = [given[name] for name in ("base", "branch") if name in given]
     for folder in (given.get("repo") or ".", *(entry.partition("=")[2] for entry in given.get("root", []))):
+        if is_url(folder):  # we would fetch it outside the caller's sandbox, with the user's logins
+            raise Refused("A chat cannot name a repository by URL; clone it, and give its path.")
         vet(Path(os.path.expanduser(folder)), own_git_dir, commits)
     sources = Sources(given)
     job = api.start({**given, "prompt": task}, sources, origin=origin)

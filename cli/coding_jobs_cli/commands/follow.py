@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from coding_jobs.durations import parse_duration
-from coding_jobs.errors import WaitTimeout
+from coding_jobs.errors import Refused, WaitTimeout
 from coding_jobs_cli.arguments import AsJson, JobId, JobIds
 from coding_jobs_cli.live import show_events, wait_for_all
 from coding_jobs_cli.output import hint, say, say_json
@@ -53,7 +53,11 @@ def wait(
 
 def cancel(job_id: JobId, as_json: AsJson = False) -> None:
     api = connect()
-    job = api.wait(api.cancel(job_id))
+    if (job := api.cancel(job_id))["out_of_contact"] and not job["failover"]:
+        raise Refused(
+            f"{job['worker']} is out of contact, so {job['id']} may still be at work; it stops when that is back."
+        )
+    job = api.wait(job)
     if as_json:
         say_json(job)
         return

@@ -10,8 +10,9 @@ import typer
 
 from coding_jobs.api import Json
 from coding_jobs.disk import disk_use
-from coding_jobs.errors import CodingJobsError, Unreachable
+from coding_jobs.errors import CodingJobsError, Refused, Unreachable
 from coding_jobs.home import Home
+from coding_jobs.link import Link, is_run_by_hand
 from coding_jobs.processes import ProcessId
 from coding_jobs.states import UNFINISHED
 from coding_jobs_cli.arguments import AsJson
@@ -23,10 +24,18 @@ _HEALTH_PATIENCE = 30
 _COUNTING_SECONDS = 3
 
 
+def _services_of_a_fleet(reported: Json) -> list[Json]:
+    answers, has_worker = reported["jobs"] is not None, any(worker["healthy"] for worker in reported["workers"])
+    return [{"name": name, "pid": None, "healthy": has_worker if name == "worker" else answers} for name in SERVICES]
+
+
 def _report(stack: LocalStack) -> Json:
     reported: Json = {"jobs": None, "workers": [], "today": None, "holds": [], "config_problem": None}
-    with suppress(CodingJobsError):
+    with suppress(Unreachable):
         reported = connect_if_running().status()
+    place = {"home": str(stack.home.data), "config": str(stack.home.config_file), "url": Link.of(stack.home).url}
+    if is_run_by_hand(stack.home):
+        return {"services": _services_of_a_fleet(reported), **reported, **place}
     known = stack.record()["processes"]
     services = []
     for name in SERVICES:
@@ -35,7 +44,7 @@ def _report(stack: LocalStack) -> Json:
         if name == "worker":
             answers = any(worker["healthy"] and worker["pid"] == pid for worker in reported["workers"])
         services.append({"name": name, "pid": pid, "healthy": bool(pid and answers), "log": str(stack.log_file(name))})
-    return {"services": services, **reported, "home": str(stack.home.data), "config": str(stack.home.config_file)}
+    return {"services": services, **reported, **place}
 
 
 def _disk(home: Home) -> dict[str, int | None]:
@@ -53,20 +62,27 @@ def _show(report: Json, as_json: bool) -> None:
     if as_json:
         say_json(report)
         return
-    rows = [
-        [
-            s["name"],
-            "healthy" if s["healthy"] else "no answer" if s["pid"] else "stopped",
-            str(s["pid"] or ""),
-            s["log"],
+    if report["url"]:
+        say(f"url     {report['url']}")
+    else:
+        rows = [
+            [
+                s["name"],
+                "healthy" if s["healthy"] else "no answer" if s["pid"] else "stopped",
+                str(s["pid"] or ""),
+                s.get("log", ""),
+            ]
+            for s in report["services"]
         ]
-        for s in report["services"]
-    ]
-    print(table(["SERVICE", "STATE", "PID", "LOG"], rows), end="\n\n")
+        print(table(["SERVICE", "STATE", "PID", "LOG"], rows), end="\n\n")
     if report["jobs"] is not None:
         say("jobs    " + (", ".join(f"{count} {state}" for state, count in report["jobs"].items() if count) or "none"))
     for worker in report["workers"]:
-        say(f"slots   {worker['busy']} of {worker['slots']} busy")
+        say(
+            f"slots   {worker['busy']} of {worker['slots']} busy"
+            + f" on {worker['name']}" * bool(report["url"])
+            + " (out of contact)" * (not worker["healthy"])
+        )
     if today := report["today"] and usage(report["today"]):
         say(f"today   {today}" + (" from the agents that report a cost" if report["today"]["cost_usd"] else ""))
     for hold in report["holds"]:
@@ -85,13 +101,18 @@ def status(as_json: AsJson = False) -> None:
     report = {**_report(stack), "disk": _disk(stack.home)}
     _show(report, as_json)
     if report["jobs"] is None:
-        tell("The dispatcher does not answer; `coding-jobs up`, or any job command, starts the services.")
+        fix = (
+            "check that it runs and can be reached"
+            if report["url"]
+            else "`coding-jobs up`, or any job command, starts the services"
+        )
+        tell(f"The dispatcher does not answer; {fix}.")
         raise typer.Exit(Unreachable.exit_code)
 
 
 def up(as_json: AsJson = False) -> None:
     connect().status()
-    deadline = time.monotonic() + _HEALTH_PATIENCE
+    deadline = time.monotonic() + (0 if is_run_by_hand(Home.locate()) else _HEALTH_PATIENCE)
     while not _is_healthy(report := _report(local_stack())) and time.monotonic() < deadline:
         time.sleep(0.05)
     _show(report, as_json)
@@ -105,6 +126,13 @@ def down(
 ) -> None:
     stack = local_stack()
     unfinished: list[Json] = []
+    if is_run_by_hand(stack.home):  # all that can be running here is a dispatcher's private Redis
+        if cancel:
+            raise Refused("In a fleet, down cancels nothing; cancel jobs by id, or drain a worker.")
+        stack.stop()
+        message = "What this machine started by itself is stopped. A dispatcher or worker stops where it was started."
+        say_json({"running": [], "queued": []}) if as_json else say(message)
+        return
     if cancel or stack.record()["processes"]:
         # A stack that does not answer must still be stoppable, but never with the pretence of a cancel.
         with nullcontext() if cancel else suppress(CodingJobsError):
@@ -131,5 +159,15 @@ def down(
 
 
 def flower(port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 5555) -> None:
-    connect().status()
+    home = Home.locate()
+    if not is_run_by_hand(home):
+        connect().status()
+    elif (
+        home.redis_url().startswith("unix:")
+        and not os.environ.get("CODING_JOBS_REDIS_URL")
+        and not home.redis_socket.exists()
+    ):
+        raise Refused(
+            "Flower reads Redis, which a client cannot reach; run it on the dispatcher's machine or a worker's."
+        )
     os.execv(sys.executable, [sys.executable, "-P", "-m", "coding_jobs_dispatcher.flower_server", str(port)])

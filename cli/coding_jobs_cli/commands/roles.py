@@ -11,7 +11,7 @@ from coding_jobs.checkout import inspect_checkout
 from coding_jobs.errors import BadInput
 from coding_jobs.home import Home
 from coding_jobs.roles.catalog import Role, Roles, load_roles
-from coding_jobs.roles.files import repository_role_files
+from coding_jobs.roles.files import repository_role_files, user_role_files
 from coding_jobs.text import one_line
 from coding_jobs_cli.arguments import AsJson
 from coding_jobs_cli.output import say, say_json, tell
@@ -24,7 +24,7 @@ def available_roles() -> Roles:
     in_repository = {}
     with suppress(BadInput):  # outside a repository there are still the user's roles
         in_repository = repository_role_files(inspect_checkout(Path.cwd(), None).repo)
-    return load_roles(in_repository, Home.locate().config_file.parent, os.environ)
+    return load_roles(in_repository, user_role_files(Home.locate().config_file, os.environ))
 
 
 def instructions_block(roles: list[Role], how: str = _BY_COMMAND) -> str:

@@ -9,7 +9,6 @@ import typer
 
 from coding_jobs.api import Json
 from coding_jobs.durations import format_duration
-from coding_jobs.git import Git
 from coding_jobs.sources import Sources
 from coding_jobs_cli import job_options as o
 from coding_jobs_cli.arguments import AsJson
@@ -25,7 +24,7 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name."
 
 def _place(options: Json, sources: Sources) -> Json:
     """Where each run starts, whatever folder and branch the user has moved on to by then."""
-    paths = {name: str(checkout.repo / checkout.folder) for name, checkout in sources.checkouts.items()}
+    paths = {name: checkout.url or str(checkout.repo / checkout.folder) for name, checkout in sources.checkouts.items()}
     heads = {checkout.head for checkout in sources.checkouts.values()} - {"HEAD"}
     is_one_branch = len(heads) == 1 and all(checkout.head in heads for checkout in sources.checkouts.values())
     takes_base = not any(options.get(name) for name in ("dirty", "branch", "session_id"))
@@ -40,8 +39,12 @@ def _place(options: Json, sources: Sources) -> Json:
 
 def _followed_branch(base: str | None, sources: Sources) -> str | None:
     branch = (base or "").removeprefix("refs/heads/")
-    gits = [Git(checkout.repo, git_dir=checkout.git_dir) for checkout in sources.checkouts.values()]
-    return branch if gits and all(git.ask("show-ref", "--verify", f"refs/heads/{branch}") for git in gits) else None
+    is_name = branch and not set(branch) & set("~^:@")
+    return (
+        branch
+        if is_name and sources.checkouts and all(c.branch_tip(branch) for c in sources.checkouts.values())
+        else None
+    )
 
 
 def _time(schedule: Json, moment: str | None) -> str:

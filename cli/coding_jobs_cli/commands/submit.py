@@ -48,7 +48,7 @@ def start_or_run(
     context: typer.Context, prompt: o.Prompt = None, file: o.File = None, as_json: AsJson = False, **given: object
 ) -> None:
     options = o.for_a_new_job(given, prompt, file, context.command_path)
-    sources = Sources(options)
+    sources = Sources(options, tell)
     api = connect()
     if context.info_name == "run":
         raise typer.Exit(_attend(api, options, sources, as_json))
@@ -123,7 +123,7 @@ def batch(
         try:
             options = o.for_the_api({**defaults, **entry})
             if (place := repr([options.get(name) for name in SOURCE_OPTIONS])) not in known:
-                known[place] = Sources(options)
+                known[place] = Sources(options, tell)
         except BadInput as error:
             raise BadInput(f"Job {number} of the batch: {error}") from None
         jobs.append((options, known[place]))

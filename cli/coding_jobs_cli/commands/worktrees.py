@@ -26,25 +26,36 @@ def list_worktrees(
     everything: Annotated[bool, typer.Option("--all", help="Also the removed ones.")] = False, as_json: AsJson = False
 ) -> None:
     """List the worktrees with their sizes."""
-    jobs = [job for job in connect().worktrees() if job["worktree_path"] and job["workspace"] != "current"]
-    sizes = disk_use([Path(job["worktree_path"]) for job in jobs])
+    api = connect()
+    jobs = [job for job in api.worktrees() if job["worktree_path"] and job["workspace"] != "current"]
+    elsewhere = {job["id"] for job in jobs if job["holder"] not in (None, api.transport.home.machine_id)}
+    sizes = disk_use([Path(job["worktree_path"]) for job in jobs if job["id"] not in elsewhere])
     found = [
         {
             "id": job["worktree_id"],
             "job_id": job["id"],
-            "status": job["status"] if Path(job["worktree_path"]) in sizes else "removed",
+            "status": job["status"] if job["id"] in elsewhere or Path(job["worktree_path"]) in sizes else "removed",
+            "worker": job["worker"] if job["id"] in elsewhere else None,
             "path": job["worktree_path"],
             "bytes": sizes.get(Path(job["worktree_path"]), 0),
             **{name: job[name] for name in ("repo", "branch", "merged", "created_at", "name")},
         }
         for job in jobs
-        if everything or Path(job["worktree_path"]) in sizes
+        if everything or job["id"] in elsewhere or Path(job["worktree_path"]) in sizes
     ]
     if as_json:
         say_json(found)
     elif found:
         rows = [
-            [w["id"], w["job_id"], w["status"], age(w), size(w["bytes"]), Path(w["repo"]).name, w["branch"]]
+            [
+                w["id"],
+                w["job_id"],
+                w["status"],
+                age(w),
+                f"on {w['worker']}" if w["worker"] else size(w["bytes"]),
+                Path(w["repo"]).name,
+                w["branch"],
+            ]
             for w in found
         ]
         print(table(["ID", "LATEST JOB", "STATUS", "AGE", "SIZE", "REPOSITORY", "BRANCH"], rows))
@@ -56,6 +67,10 @@ def list_worktrees(
 def path(named: WorktreeId, as_json: AsJson = False) -> None:
     """Print a worktree's path."""
     job = connect().worktree(named)
+    if job["holder"] not in (None, Home.locate().machine_id):
+        raise Refused(
+            f"{job['worktree_id']} is on {job['worker']}; `coding-jobs worktree restore {named}` brings it here."
+        )
     if not job["worktree_path"] or not Path(job["worktree_path"]).is_dir():
         fix = (
             f"`coding-jobs worktree restore {named}` brings it back"

@@ -11,13 +11,14 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from coding_jobs.confinement.choice import floor_of
 from coding_jobs.confinement.probe import sandbox_problem
 from coding_jobs.errors import Refused
 from coding_jobs.git import Git
 from coding_jobs.home import Home
 from coding_jobs.landing.target import Target
 from coding_jobs.models import Check, Job, Root, Sandbox
-from coding_jobs.settings import AgentSettings, load_settings
+from coding_jobs.settings import load_settings
 from coding_jobs.workspace.kinds import declares_dependencies
 from coding_jobs.workspace.workspace import Workspace, scratch_copy
 
@@ -58,7 +59,7 @@ def hook_folder(repository: Git) -> str | None:
 def _confinement(home: Home, jobs: Sequence[Job]) -> Sandbox:
     """The strictest that any of the jobs had or would get now. Having had full permissions counts for nothing here."""
     settings = load_settings(home.config_file)
-    floors = {settings.agents.get(job.agent, AgentSettings()).sandbox or settings.sandbox for job in jobs}
+    floors = {floor_of(job.agent, settings) for job in jobs}
     if "strict" in floors | {job.sandbox for job in jobs}:
         return "strict"
     return "none" if floors == {"none"} else "auto"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from coding_jobs.api import Api
 from coding_jobs.disk import disk_use
 from coding_jobs.errors import CodingJobsError
+from coding_jobs.exchange.places import localize
 from coding_jobs.home import Home
 from coding_jobs.landing.results import Result, hold
 from coding_jobs.landing.review import inspect
@@ -41,6 +42,7 @@ def restore(result: Result, warn: list[str]) -> None:
 
 def collect(api: Api, home: Home, settings: Settings, dry_run: bool) -> Iterator[Removal]:
     """Unmerged work stays on its branch and in `review`, and so do the records of its jobs."""
+    home.create()
     in_review = {job["worktree_id"] for job in api.worktrees(in_review=True)}
     for job in map(Job.model_validate, api.worktrees()):
         if not job.finished_at:
@@ -52,13 +54,15 @@ def collect(api: Api, home: Home, settings: Settings, dry_run: bool) -> Iterator
             is_unmerged = job.worktree_id in in_review and not inspect(Result(api, home, job)).is_landed
             if not is_unmerged:
                 yield _forget(api, home, job, dry_run)
-    busy = list(api.jobs(UNFINISHED, limit=10**9))
-    in_use = {home.cache_of(job["owner"], job["roots"][0]["git_dir"]) for job in busy} | {
-        home.job_log(j["id"]) for j in busy
-    }
+    busy = [localize(Job.model_validate(job), home) for job in api.jobs(UNFINISHED, limit=10**9)]
+    yield from old_files(home, settings, busy, dry_run)
+
+
+def old_files(home: Home, settings: Settings, busy: list[Job], dry_run: bool) -> Iterator[Removal]:
+    in_use = {path for job in busy for path in (home.cache_of(job.owner, job.roots[0].git_dir), home.job_log(job.id))}
     kinds = (
         ("cache", home.caches.iterdir(), settings.keep_caches),
-        ("log", home.job_logs.glob("*.jsonl"), settings.keep_logs),
+        ("log", [*home.job_logs.glob("*.jsonl"), *home.exchange.glob("logs/*.jsonl")], settings.keep_logs),
     )
     for kind, paths, keep in kinds:
         old = [path for path in paths if path not in in_use and time.time() - path.stat().st_mtime > keep]

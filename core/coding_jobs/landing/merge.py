@@ -53,6 +53,8 @@ class Landing:
 
     def run(self) -> None:
         for result in self._results:
+            for root in result.roots:
+                result.require_checkout(root)
             result.save()
             require_resolved(result, self._options.accepted)
             if not result.job.changes.files:

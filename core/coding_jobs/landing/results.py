@@ -1,13 +1,18 @@
 """A worktree's result, held so that no job can start in it while the user acts on it."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from coding_jobs.api import Api
+from coding_jobs.api import Api, Json
+from coding_jobs.checkout import is_url
 from coding_jobs.errors import BadInput, Refused
+from coding_jobs.exchange.places import is_copy, localize
+from coding_jobs.exchange.remote import Remote
+from coding_jobs.exchange.work import fetch_work, send_work, take_in, tips
 from coding_jobs.git import Git
 from coding_jobs.home import Home
 from coding_jobs.models import Job, Root, RootUpdate
@@ -18,8 +23,12 @@ from coding_jobs.workspace.workspace import Workspace, count_changes
 class Result:
     def __init__(self, api: Api, home: Home, job: Job) -> None:
         self._api = api
-        self.job = job
-        self.workspace = Workspace(home, job, os.environ)
+        self._home = home
+        self.job = localize(job, home)
+        self._remote = Remote(api.transport, job.owner, api.report)
+        if job.travels and job.workspace != "current":
+            take_in(self._remote, self.job) if job.ended else fetch_work(self._remote, self.job)
+        self.workspace = Workspace(home, self.job, os.environ)
 
     @property
     def roots(self) -> list[Root]:
@@ -34,9 +43,20 @@ class Result:
         """The branch that this lands on, and its commit."""
         if not (branch := into or root.target):
             raise BadInput(f"{self.job.id} was started on no branch; name one with --into.")
-        if not (commit := self.repository(root).resolve(f"refs/heads/{branch}")):
+        folder = "refs/remotes/origin" if is_copy(self._home, root.git_dir) else "refs/heads"
+        if not (commit := self.repository(root).resolve(f"{folder}/{branch}")):
+            self.require_checkout(root)
             raise BadInput(f"{root.repo} has no branch {branch!r}; name one that exists with --into.")
         return branch, commit
+
+    def require_checkout(self, root: Root) -> None:
+        """A copy of ours is no place to land work: nobody would find it there."""
+        if root.source and is_copy(self._home, root.git_dir):
+            other = "`coding-jobs pr`" if is_url(root.source.repo) else "the machine that it was started from"
+            raise Refused(
+                f"{self.job.id} has no checkout of {root.source.repo} here; use {other}, or get its branch with "
+                f"`git fetch {shlex.quote(root.git_dir)} {root.branch}:{root.branch}`."
+            )
 
     def save(self) -> None:
         """Commit what the user has edited since the job ended, and bring the record up to date."""
@@ -53,9 +73,11 @@ class Result:
         counts = [count_changes(self.repository(root), root.base, root.commit or root.base) for root in self.roots]
         roots = [root.model_dump(include=set(RootUpdate.model_fields)) for root in self.roots]
         changes = sum(counts[1:], counts[0]).model_dump()
-        self.job = Job.model_validate(
-            self._api.update_worktree(self.job.model_dump(), roots=roots, changes=changes, **more)
-        )
+        if self.job.travels:
+            send_work(self._remote, self.roots, tips(self.roots))
+            more["holder"] = self._home.machine_id
+        updated = self._api.update_worktree(self.job.model_dump(), roots=roots, changes=changes, **more)
+        self.job = localize(Job.model_validate(updated), self._home)
 
     def leave_review(self) -> None:
         self._api.update_worktree(self.job.model_dump(), in_review=False)
@@ -66,10 +88,22 @@ class Result:
         return str(first)
 
 
+def bring_back(api: Api, shown: Json) -> None:
+    """Gives an ended job's repository its branch. A job that another has followed gets only its commits fetched."""
+    home = api.transport.home
+    job = localize(Job.model_validate(shown), home)
+    remote = Remote(api.transport, job.owner, api.report)
+    if api.worktree(job.id)["id"] == job.id:
+        take_in(remote, job)
+    elif job.late_commits:
+        fetch_work(remote, job)
+
+
 @contextmanager
 def hold(api: Api, home: Home, named: str, own_checkout_too: bool = False) -> Iterator[tuple[Result, IO[str]]]:
     """The result, and the lock that a child process can inherit."""
     worktree_id = api.worktree(named)["worktree_id"]
+    home.create()
     with lease(home, worktree_id) as lock:
         job = Job.model_validate(api.worktree(worktree_id))  # only now can no other job follow it
         if not job.ended:
@@ -79,6 +113,6 @@ def hold(api: Api, home: Home, named: str, own_checkout_too: bool = False) -> It
         if not job.worktree_path:
             raise Refused(f"{job.id} ended before it had a worktree; `coding-jobs resume {job.id}` starts it.")
         result = Result(api, home, job)
-        for root in job.roots:
+        for root in result.roots:
             result.repository(root)
         yield result, lock

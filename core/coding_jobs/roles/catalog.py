@@ -108,13 +108,12 @@ def parse_role(path: str, text: str, origin: Origin) -> Role:
         raise ValueError(explain(error.errors()[0])) from None
 
 
-def load_roles(repository_files: Mapping[str, str], config_folder: Path, environment: Mapping[str, str]) -> Roles:
+def load_roles(repository_files: Mapping[str, str], user_files: Mapping[str, str]) -> Roles:
     """Of two roles with one name, the repository's wins over the user's, and that over the built-in one."""
-    claude_folder = Path(environment.get("CLAUDE_CONFIG_DIR") or Path(environment.get("HOME", "/"), ".claude"))
 
     def files() -> Iterator[tuple[Origin, Mapping[str, str]]]:
         yield "repository", repository_files
-        yield "user", read_role_files(config_folder / "roles", claude_folder / "agents")
+        yield "user", user_files
         yield "built-in", read_role_files(Path(__file__).parent / "built_in")
 
     roles = Roles({}, [])

@@ -1,5 +1,6 @@
 """Finding role files."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,3 +16,8 @@ def read_role_files(*folders: Path) -> dict[str, str]:
 
 def repository_role_files(repo: Path) -> dict[str, str]:
     return read_role_files(repo / ".coding-jobs/roles", repo / ".claude/agents")
+
+
+def user_role_files(config_file: Path, environment: Mapping[str, str]) -> dict[str, str]:
+    claude_folder = Path(environment.get("CLAUDE_CONFIG_DIR") or Path(environment.get("HOME", "/"), ".claude"))
+    return read_role_files(config_file.parent / "roles", claude_folder / "agents")

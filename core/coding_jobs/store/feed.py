@@ -8,6 +8,7 @@ import redis.asyncio
 from coding_jobs.states import ENDINGS
 from coding_jobs.store.connection import CLIENT_OPTIONS, LONGEST_BLOCK, decode_events
 from coding_jobs.store.notices import notice_list
+from coding_jobs.users import ACTIONS_KEPT, Action, Token
 
 
 class Feed:
@@ -24,7 +25,14 @@ class Feed:
         streams = await self._redis.xread({f"cj:events:{job_id}": f"{after}-0"}, block=int(LONGEST_BLOCK * 1000))
         return decode_events(streams[0][1]) if streams else []
 
-    async def wait_for_notice(self, origin: str, after: int) -> None:
-        unread = {notice_list(origin, unread=True): f"{after}-0"}
+    async def wait_for_notice(self, owner: str, origin: str, after: int) -> None:
+        unread = {notice_list(owner, origin, unread=True): f"{after}-0"}
         while not await self._redis.xread(unread, count=1, block=int(LONGEST_BLOCK * 1000)):
             pass
+
+    async def token(self, token_id: str) -> Token | None:
+        stored = await self._redis.hget("cj:tokens", token_id)
+        return Token.model_validate_json(stored) if stored else None
+
+    async def note_action(self, action: Action) -> None:
+        await self._redis.xadd("cj:actions", {"e": action.model_dump_json()}, maxlen=ACTIONS_KEPT)

@@ -1,22 +1,18 @@
 """Why queued jobs may not start: a credential that is held, or the day's use."""
 
-import json
 from datetime import date
 
 from coding_jobs.models import Hold, Usage
-from coding_jobs.store.connection import Connection
+from coding_jobs.store.connection import Connection, index_key
 
 
-def todays_usage_key() -> str:
-    return f"cj:usage:{date.today()}"
+def todays_usage() -> str:
+    return f"usage:{date.today()}"
 
 
 class HoldStore(Connection):
     def holds(self) -> dict[str, Hold]:
         return {name: Hold.model_validate_json(hold) for name, hold in self.redis.hgetall("cj:holds").items()}
-
-    def credential_of(self, job_id: str) -> str:
-        return str(json.loads(self.redis.hget(f"cj:job:{job_id}", "_route")).rpartition(" ")[2])
 
     def probe_now(self, credential: str, reason: str) -> None:
         self._run("probe_now", credential, reason)
@@ -26,7 +22,7 @@ class HoldStore(Connection):
         self.redis.pipeline().delete("cj:holds").lpush("cj:wake", 1).execute()
         return lifted
 
-    def usage_today(self) -> Usage:
-        used = {name: float(value) for name, value in self.redis.hgetall(todays_usage_key()).items()}
+    def usage_today(self, owner: str | None = None) -> Usage:
+        used = {name: float(value) for name, value in self.redis.hgetall(index_key(todays_usage(), owner)).items()}
         tokens = {name: round(used.get(name, 0)) for name in ("input_tokens", "output_tokens")}
         return Usage(**tokens, cost_usd=used.get("cost_usd"))

@@ -5,12 +5,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
-from coding_jobs.errors import BadInput, NotFound, Refused
+from coding_jobs.errors import BadInput, NotFound, Refused, TooMany
 from coding_jobs.models import Attempt, Job, now
 from coding_jobs.spec import Priority
 from coding_jobs.states import ENDINGS, Status
-from coding_jobs.store.connection import Connection, decode_events, encode, encode_fields
-from coding_jobs.store.holds import todays_usage_key
+from coding_jobs.store.connection import Connection, decode_events, encode, encode_fields, index_key
+from coding_jobs.store.holds import todays_usage
 from coding_jobs.text import one_line
 
 JOB_ID = re.compile(r"cj_[0-9a-f]{12}")
@@ -39,8 +39,14 @@ def _job(fields: Mapping[str, str]) -> Job:
     )
 
 
-def _once_key(key: str | None, request_id: str | None) -> str:
-    return f"cj:key:{key}" if key else f"cj:request:{request_id or ''}"
+def _once_key(owner: str, key: str | None, request_id: str | None) -> str:
+    return index_key(f"key:{key}" if key else f"request:{request_id or ''}", owner)
+
+
+def _for_placement(job: Job) -> dict[str, str]:
+    source = job.roots[0].source
+    machine = source.machine if source and not job.by_member else ""
+    return {"_source": encode(machine), "_repository": encode(f"{job.owner}/{source.id}" if source else "")}
 
 
 def _status_event(status: Status, text: str) -> str:
@@ -48,25 +54,30 @@ def _status_event(status: Status, text: str) -> str:
 
 
 class JobStore(Connection):
-    def submit(self, submissions: Sequence[Submission]) -> bool:
-        """Store and queue all or none. False if one's key has just been used by someone else."""
+    def submit(self, submissions: Sequence[Submission], longest_queue: int = 2**53) -> bool:
+        """Store and queue all or none, which have one owner. False if one's key has just been used by someone else."""
         sealed: dict[str, int] = {}  # the jobs of a batch mostly share theirs
         entries = [
             {
                 "id": job.id,
                 "worktree_id": job.worktree_id,
-                "fields": {name: encode(value) for name, value in job},
+                "owner": job.owner,
+                "fields": {name: encode(value) for name, value in job} | _for_placement(job),
                 "plan": sealed.setdefault(plan, len(sealed)),
                 "inheritance": sealed.setdefault(inheritance, len(sealed)),
-                "route": route,
+                "route": f"owner:{job.owner} {route}",
                 "priority": get_args(Priority).index(job.priority),
                 "follows": follows,
-                "once_key": _once_key(job.key, request_id or job.id),
+                "once_key": _once_key(job.owner, job.key, request_id or job.id),
                 "once_seconds": 0 if job.key else _REQUEST_ID_SECONDS,
             }
             for job, plan, inheritance, route, request_id, follows in submissions
         ]
-        outcome, *found = self._run("submit", encode(entries), encode(list(sealed)), now())
+        outcome, *found = self._run("submit", encode(entries), encode(list(sealed)), now(), longest_queue)
+        if outcome == "full":
+            raise TooMany(
+                f"That would be over {longest_queue:,} queued jobs (max_queued); wait for some, or cancel them."
+            )
         if outcome == "busy":
             raise Refused(f"{found[0]} is still using this worktree; wait for it, or cancel it first.")
         return bool(outcome == "created")
@@ -82,16 +93,15 @@ class JobStore(Connection):
 
     def abandoned_claim(self, job_id: str, worker: str) -> Claim | None:
         """The claim of a runner that `worker` knows to be dead, to finish the job with."""
-        job = self.get(job_id)
-        if job.ended or job.status == "queued" or job.worker != worker:
+        fields, sealed_plan = self.redis.pipeline().hgetall(f"cj:job:{job_id}").get(f"cj:plan:{job_id}").execute()
+        if not sealed_plan or "_token" not in fields or (job := _job(fields)).worker != worker:
             return None
-        token = json.loads(self.redis.hget(f"cj:job:{job_id}", "_token"))
-        return Claim(job, self.redis.get(f"cj:plan:{job_id}"), token, self.tail(job_id))
+        return Claim(job, sealed_plan, json.loads(fields["_token"]), self.tail(job_id))
 
     def record(self, job_id: str, token: str, events: Sequence[tuple[int, str]], changes: Mapping[str, object]) -> bool:
         """False means that this attempt has lost the job."""
         pairs: list[str | float] = [part for event in events for part in event]
-        return bool(self._run("record", job_id, token, encode_fields(changes), todays_usage_key(), now(), *pairs))
+        return bool(self._run("record", job_id, token, encode_fields(changes), todays_usage(), now(), *pairs))
 
     def cancel(self, job_id: str) -> None:
         self._end_queued(job_id, "cancelled", "cancelled", None)
@@ -118,39 +128,47 @@ class JobStore(Connection):
                 batch.hgetall(f"cj:job:{job_id}")
             return [_job(fields) for fields in batch.execute() if fields]
 
-    def unfinished(self, job_ids: Sequence[str]) -> list[str]:
+    def unfinished(self, job_ids: Sequence[str], owner: str | None = None) -> list[str]:
         with self.redis.pipeline(transaction=False) as batch:
             for job_id in job_ids:
-                batch.hget(f"cj:job:{job_id}", "status")
-            statuses = zip(job_ids, batch.execute(), strict=True)
-        return [job_id for job_id, status in statuses if status and json.loads(status) not in ENDINGS]
+                batch.hmget(f"cj:job:{job_id}", "status", "owner")
+            found = zip(job_ids, batch.execute(), strict=True)
+        return [
+            job_id
+            for job_id, (status, theirs) in found
+            if status and json.loads(status) not in ENDINGS and owner in (None, json.loads(theirs))
+        ]
 
-    def resolve(self, prefix: str, kind: str = "cj_") -> str:
+    def resolve(self, prefix: str, kind: str = "cj_", owner: str | None = None) -> str:
         """The id that starts with `prefix`, in which `kind` is optional."""
         noun, command = ("job", "list") if kind == "cj_" else ("worktree", "worktree list")
         prefix = prefix.strip().lower()
         is_id = prefix and prefix.isascii()
         start = kind + prefix.removeprefix(kind)
-        matches = self.redis.zrangebylex("cj:ids", f"[{start}", f"[{start}~", start=0, num=3) if is_id else []
+        ids = index_key("ids", owner)
+        matches = self.redis.zrangebylex(ids, f"[{start}", f"[{start}~", start=0, num=3) if is_id else []
         if not matches:
             raise NotFound(f"There is no {noun} {prefix[:60]!r}; `coding-jobs {command}` shows the ids.")
         if len(matches) > 1:
             raise BadInput(f"{prefix!r} matches several {noun}s, such as {' and '.join(matches[:2])}; type more of it.")
         return str(matches[0])
 
-    def page(self, statuses: Sequence[Status], limit: int, before: int | None) -> tuple[list[Job], int | None]:
+    def page(
+        self, statuses: Sequence[Status], limit: int, before: int | None, owner: str | None = None
+    ) -> tuple[list[Job], int | None]:
         """Newest first, with the cursor of the next page if there is one."""
         with self.redis.pipeline() as batch:
-            for index in [f"cj:jobs:{status}" for status in set(statuses)] or ["cj:jobs"]:
+            for name in [f"jobs:{status}" for status in set(statuses)] or ["jobs"]:
+                index = index_key(name, owner)
                 batch.zrevrangebyscore(index, f"({before or '+inf'}", 0, start=0, num=limit + 1, withscores=True)
             found = sorted((entry for entries in batch.execute() for entry in entries), key=lambda entry: -entry[1])
         jobs = self.get_all([job_id for job_id, _ in found[:limit]])
         return jobs, int(found[limit - 1][1]) if len(found) > limit else None
 
-    def counts(self) -> dict[Status, int]:
+    def counts(self, owner: str | None = None) -> dict[Status, int]:
         with self.redis.pipeline() as batch:
             for status in get_args(Status):
-                batch.zcard(f"cj:jobs:{status}")
+                batch.zcard(index_key(f"jobs:{status}", owner))
             return dict(zip(get_args(Status), batch.execute(), strict=True))
 
     def tail(self, job_id: str, count: int | None = None) -> list[dict[str, Any]]:
@@ -160,14 +178,16 @@ class JobStore(Connection):
         text = next((event["text"] for event in reversed(self.tail(job_id, 4)) if event["text"]), "")
         return one_line(text.rstrip().rpartition("\n")[2], 200)
 
-    def started_with(self, keys_and_request_ids: Sequence[tuple[str | None, str | None]]) -> list[str | None]:
-        return list(self.redis.mget([_once_key(*names) for names in keys_and_request_ids]))
+    def started_with(
+        self, owner: str, keys_and_request_ids: Sequence[tuple[str | None, str | None]]
+    ) -> list[str | None]:
+        return list(self.redis.mget([_once_key(owner, *names) for names in keys_and_request_ids]))
 
     def latest_resume_of(self, job: Job) -> Job:
         return self.get(self.redis.get(f"cj:line:{job.first_id}"))
 
-    def latest_in_session(self, session_id: str) -> Job | None:
-        first_id = self.redis.get(f"cj:session:{session_id}")
+    def latest_in_session(self, owner: str, session_id: str) -> Job | None:
+        first_id = self.redis.get(f"cj:session:{owner}:{session_id}")
         return self.latest_resume_of(self.get(first_id)) if first_id else None
 
     def inheritance(self, job_id: str) -> str:

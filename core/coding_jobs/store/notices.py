@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from coding_jobs.models import Notice
-from coding_jobs.store.connection import Connection, encode
+from coding_jobs.store.connection import Connection, encode, index_key
 from coding_jobs.text import one_line
 
 Outcome = Literal["delivered", "failed", "given_up"]
@@ -21,8 +21,8 @@ class Delivery(NamedTuple):
     waiting: int  # notices for it, this one included
 
 
-def notice_list(origin: str | None, unread: bool) -> str:
-    return f"cj:notices:{'unread' if unread else 'all'}:{origin or ''}"
+def notice_list(owner: str, origin: str | None, unread: bool) -> str:
+    return index_key(f"notices:{'unread' if unread else 'all'}:{origin or ''}", owner)
 
 
 def _notice(fields: dict[str, str]) -> Notice:
@@ -39,16 +39,18 @@ class NoticeStore(Connection):
         """For a notice that no job's transition makes. The same id twice is stored once."""
         self._run("post_notice", encode(notice))
 
-    def notice_page(self, origin: str | None, unread: bool, after: int, limit: int) -> list[tuple[int, Notice]]:
+    def notice_page(
+        self, owner: str, origin: str | None, unread: bool, after: int, limit: int
+    ) -> list[tuple[int, Notice]]:
         """Oldest first, each with its number."""
-        entries = self.redis.xrange(notice_list(origin, unread), min=after + 1, count=limit)
+        entries = self.redis.xrange(notice_list(owner, origin, unread), min=after + 1, count=limit)
         with self.redis.pipeline(transaction=False) as batch:
             for _, entry in entries:
                 batch.hgetall(f"cj:notice:{entry['id']}")
             return [(int(fields["number"]), _notice(fields)) for fields in batch.execute() if fields]
 
-    def mark_read(self, notice_ids: Sequence[str]) -> None:
-        self._run("mark_read", *notice_ids)
+    def mark_read(self, owner: str, notice_ids: Sequence[str]) -> None:
+        self._run("mark_read", owner, *notice_ids)
 
     def destinations_due(self) -> dict[str, float]:
         """The seconds until each destination that has notices waiting is to be tried."""

@@ -15,6 +15,9 @@ class OrderStore(Connection):
         assert order.request
         return bool(self._run("answer", order.request.job_id, order.request.id, order.id, encode(order), now()))
 
+    def ask_runner(self, job_id: str, order: Order) -> None:
+        self.redis.xadd(f"cj:control:{job_id}", {"e": encode(order)})
+
     def orders(self, job_id: str) -> list[Order]:
         return [Order.model_validate_json(fields["e"]) for _, fields in self.redis.xrange(f"cj:control:{job_id}")]
 

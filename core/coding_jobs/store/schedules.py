@@ -18,16 +18,16 @@ class ScheduleStore(Connection):
     def add_schedule(self, schedule: Schedule, sealed_job: str) -> bool:
         """False if its name is taken."""
         record = schedule.model_dump_json()
-        return bool(self._run("put_schedule", schedule.name, "", record, _look_at(schedule), sealed_job))
+        return bool(self._run("put_schedule", schedule.key, "", record, _look_at(schedule), sealed_job))
 
-    def schedule(self, name: str) -> Schedule:
-        return Schedule.model_validate_json(self._schedule_record(name))
+    def schedule(self, key: str) -> Schedule:
+        return Schedule.model_validate_json(self._schedule_record(key))
 
     def schedules(self) -> list[Schedule]:
         return [Schedule.model_validate_json(text) for _, text in sorted(self.redis.hgetall("cj:schedules").items())]
 
     def schedules_to_look_at(self, now: float) -> list[str]:
-        """The names of those that are due or have an open run."""
+        """The keys of those that are due or have an open run."""
         return list(self.redis.zrangebyscore("cj:schedules:due", "-inf", now))
 
     def scheduled_job(self, schedule_id: str) -> str | None:
@@ -35,25 +35,27 @@ class ScheduleStore(Connection):
         sealed: str | None = self.redis.hget("cj:schedules:jobs", schedule_id)
         return sealed
 
-    def change_schedule(self, name: str, change: Callable[[Schedule], None]) -> Schedule:
+    def change_schedule(self, key: str, change: Callable[[Schedule], None]) -> Schedule:
         """`change` is called again if someone else wrote meanwhile."""
         while True:
-            before = self._schedule_record(name)
+            before = self._schedule_record(key)
             schedule = Schedule.model_validate_json(before)
             change(schedule)
             after = schedule.model_dump_json()
-            if after == before or self._run("put_schedule", schedule.name, before, after, _look_at(schedule)):
+            if after == before or self._run("put_schedule", schedule.key, before, after, _look_at(schedule)):
                 return schedule
 
-    def remove_schedule(self, name: str) -> Schedule:
+    def remove_schedule(self, key: str) -> Schedule:
         while True:
-            record = self._schedule_record(name)
+            record = self._schedule_record(key)
             schedule = Schedule.model_validate_json(record)
-            if self._run("put_schedule", schedule.name, record, "", ""):
+            if self._run("put_schedule", schedule.key, record, "", ""):
                 return schedule
 
-    def _schedule_record(self, name: str) -> str:
-        if record := self.redis.hget("cj:schedules", name.lower()):
+    def _schedule_record(self, key: str) -> str:
+        if record := self.redis.hget("cj:schedules", key.lower()):
             return str(record)
-        guess = did_you_mean(name, self.redis.hkeys("cj:schedules"))
+        owner, _, name = key.partition(":")
+        theirs = [each.partition(":")[2] for each in self.redis.hkeys("cj:schedules") if each.startswith(f"{owner}:")]
+        guess = did_you_mean(name, theirs)
         raise NotFound(f"There is no schedule {name[:64]!r}{guess}; `coding-jobs schedule list` shows the names.")

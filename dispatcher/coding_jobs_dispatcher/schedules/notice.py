@@ -19,6 +19,7 @@ def notice_after_run(before: Schedule, after: Schedule, default_channels: list[s
     return Notice(
         id=f"nt_{hashlib.sha256(run.key.encode()).hexdigest()[:12]}",
         kind="schedule",
+        owner=after.owner,
         origin=after.origin,
         channels=default_channels if after.notify is None else after.notify,
         schedule_id=after.id,

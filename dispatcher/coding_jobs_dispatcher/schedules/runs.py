@@ -5,41 +5,72 @@ import signal
 import subprocess
 import sys
 
-from coding_jobs.errors import Refused
+from coding_jobs.agents.environment import host_environment
+from coding_jobs.checkout import is_url
+from coding_jobs.errors import CodingJobsError, Refused, Unreachable
+from coding_jobs.home import Home
 from coding_jobs.schedules import Run, RunStatus, Schedule
+from coding_jobs.sources import RESOLVED_OPTIONS
+from coding_jobs.spec import JobSpec, Submitter
 from coding_jobs.store import Store
 from coding_jobs.text import one_line
 from coding_jobs.vault import Vault
+from coding_jobs_dispatcher.access import Caller, caller_with
+from coding_jobs_dispatcher.admission import Admission
+from coding_jobs_dispatcher.fleet.repositories import Repository
 from coding_jobs_dispatcher.schedules.definition import ScheduledJob
 
 _FIRING_SECONDS = 100  # less than a client waits for the answer to `schedule run`
 
 
-def progress(store: Store, vault: Vault, schedule: Schedule, run: Run) -> Run:
+def progress(home: Home, store: Store, admission: Admission, schedule: Schedule, run: Run) -> Run:
     """Safe to repeat after a crash at any point, since the job is looked up by the run's key."""
     if run.status == "unfinished":
         return _outcome(store, run)
-    error = None if _jobs_of(store, run) else _fire(store, vault, schedule, run)
-    if job_ids := _jobs_of(store, run):
+    error = None if _jobs_of(store, schedule, run) else _fire(home, store, admission, schedule, run)
+    if job_ids := _jobs_of(store, schedule, run):
         return run.model_copy(update={"status": "unfinished", "job_ids": job_ids})
     return run.model_copy(update={"status": "refused", "error": one_line(error, 1000)}) if error else run
 
 
-def _jobs_of(store: Store, run: Run) -> list[str]:
-    if not (job_id := store.started_with([(run.key, None)])[0]):
+def _jobs_of(store: Store, schedule: Schedule, run: Run) -> list[str]:
+    if not (job_id := store.started_with(schedule.owner, [(run.key, None)])[0]):
         return []
     return [other for job in store.get_all([job_id]) for other in job.candidates] or [job_id]
 
 
-def _fire(store: Store, vault: Vault, schedule: Schedule, run: Run) -> str | None:
+def _start_from_what_was_sent(home: Home, admission: Admission, caller: Caller, job: ScheduledJob, repo: str) -> None:
+    assert job.sources is not None
+    options = {name: value for name, value in job.options.items() if name not in RESOLVED_OPTIONS}
+    ref = job.options.get("base")
+    for source in job.sources:
+        if source.id and source.checked_out and (ref or "").removeprefix("refs/heads/") == source.checked_out:
+            source.base = Repository(home, job.owner, source.id).tip(source.checked_out) or source.base
+    if not job.sources and is_url(repo):
+        options |= {"repo": repo, "base": ref}
+        job.submitter.pop("machine", None)  # the copy that is fetched is this machine's
+    submitter = Submitter(**job.submitter, environment=job.environment, sources=job.sources, owner=job.owner)
+    admission.start(caller, JobSpec(**options, submitter=submitter))
+
+
+def _fire(home: Home, store: Store, admission: Admission, schedule: Schedule, run: Run) -> str | None:
     """Why the job was refused. None also if it is worth trying again."""
     if not (sealed := store.scheduled_job(schedule.id)):
         return None
     try:
-        job = ScheduledJob.model_validate_json(vault.open(sealed))
+        job = ScheduledJob.model_validate_json(Vault(home).open(sealed))
     except Refused:
         return "The schedule was stored with another vault-key file; restore that, or add the schedule again."
     job.options["key"] = run.key
+    if not (caller := caller_with(store, job.token_id)):
+        return "The token that the schedule was added with is revoked; add it again."
+    if job.sources is not None:
+        try:
+            _start_from_what_was_sent(home, admission, caller, job, schedule.repo)
+        except CodingJobsError as error:
+            return None if isinstance(error, Unreachable) else str(error)
+        return None
+    job.environment = job.environment if "PATH" in job.environment else host_environment(os.environ) | job.environment
     argv, pipe = [sys.executable, "-P", "-m", "coding_jobs.firing"], subprocess.PIPE
     with subprocess.Popen(argv, cwd="/", stdin=pipe, stderr=pipe, process_group=0) as firing:
         try:

@@ -14,7 +14,7 @@ from coding_jobs.errors import NotFound
 from coding_jobs.home import Home
 from coding_jobs.schedules import Run, Schedule
 from coding_jobs.store import Store
-from coding_jobs.vault import Vault
+from coding_jobs_dispatcher.admission import Admission
 from coding_jobs_dispatcher.configuration import Configuration
 from coding_jobs_dispatcher.schedules import runs, transitions
 from coding_jobs_dispatcher.schedules.notice import notice_after_run
@@ -27,7 +27,8 @@ _log = logging.getLogger(__name__)
 class Scheduler:
     def __init__(self, home: Home, store: Store, configuration: Configuration) -> None:
         self._store = store
-        self._vault = Vault(home)
+        self._home = home
+        self._admission = Admission(home, store, configuration)
         self._configuration = configuration
         self._started = datetime.now(UTC)
 
@@ -36,28 +37,28 @@ class Scheduler:
         busy: dict[str, Future[None]] = {}
         while True:
             try:
-                busy = {name: step for name, step in busy.items() if not step.done()}
-                for name in self._store.schedules_to_look_at(time.time()):
-                    busy[name] = busy.get(name) or pool.submit(self._step, name)
+                busy = {key: step for key, step in busy.items() if not step.done()}
+                for key in self._store.schedules_to_look_at(time.time()):
+                    busy[key] = busy.get(key) or pool.submit(self._step, key)
             except Exception as error:
                 _log.warning("Cannot look for due schedules just now: %r", error)
             # Never for longer: a timer stands still while the machine sleeps, and the clock may be set.
             time.sleep(1 - time.time() % 1)
 
-    def _step(self, name: str) -> None:
+    def _step(self, key: str) -> None:
         try:
-            schedule = self._store.schedule(name)
+            schedule = self._store.schedule(key)
             if schedule.open_run and schedule.open_run.status == "unfinished":
                 schedule = self.advance_run(schedule)
                 if self._awaits_news_of_last_run(schedule):
                     return
-            schedule = self._store.change_schedule(name, partial(transitions.come_due, now=datetime.now(UTC)))
+            schedule = self._store.change_schedule(key, partial(transitions.come_due, now=datetime.now(UTC)))
             if schedule.open_run and schedule.open_run.status == "starting":
                 self.advance_run(schedule)
         except NotFound:
             pass  # removed meanwhile
         except Exception as error:  # the next round takes it up from where it stands
-            _log.warning("Cannot advance the schedule %s just now: %r", name, error)
+            _log.warning("Cannot advance the schedule %s just now: %r", key, error)
 
     def _awaits_news_of_last_run(self, schedule: Schedule) -> bool:
         """A job that ended during downtime looks unfinished until it has reported, which must not cost the catch-up."""
@@ -67,8 +68,8 @@ class Scheduler:
     def advance_run(self, schedule: Schedule) -> Schedule:
         if not schedule.open_run:
             return schedule
-        run = runs.progress(self._store, self._vault, schedule, schedule.open_run)
-        return self._store.change_schedule(schedule.name, partial(self._record, run))
+        run = runs.progress(self._home, self._store, self._admission, schedule, schedule.open_run)
+        return self._store.change_schedule(schedule.key, partial(self._record, run))
 
     def _record(self, run: Run, schedule: Schedule) -> None:
         before = schedule.model_copy(deep=True)

@@ -13,8 +13,11 @@ from pydantic import BaseModel, Field
 
 from coding_jobs.api import Api, Json
 from coding_jobs.errors import BadInput, CodingJobsError, Unreachable
+from coding_jobs.exchange.places import localize
+from coding_jobs.exchange.remote import Remote
+from coding_jobs.exchange.work import fetch_work, send_work
 from coding_jobs.home import Home
-from coding_jobs.models import Usage
+from coding_jobs.models import Job, Usage
 from coding_jobs.reports import report
 from coding_jobs.text import one_line
 from coding_jobs.transport import Transport
@@ -60,6 +63,7 @@ class Delegation:
         self._assignment = assignment
         self._job, self._progress = assignment.job, assignment.progress
         self._api = Api(Transport(home, revive=lambda: None))
+        self._remote = Remote(self._api.transport, self._job.owner, environment=assignment.plan.host_environment)
         self._one_call_at_a_time = asyncio.Lock()
 
     async def delegate(
@@ -104,7 +108,10 @@ class Delegation:
 
     def _snapshot(self) -> dict[str, str]:
         workspace = Workspace(self._home, self._job, self._assignment.plan.host_environment)
-        return {root.name or "": workspace.latest(root) for root in workspace.roots}
+        bases = {root.name or "": workspace.latest(root) for root in workspace.roots}
+        if self._job.travels:
+            send_work(self._remote, workspace.roots, list(bases.values()))
+        return bases
 
     def _equal_share(self, among: int) -> Json:
         job, spent = self._job, self._job.spent
@@ -139,7 +146,10 @@ class Delegation:
         for request in filter(None, map(self._api.request_in, self._api.events(child_id, follow=True))):
             line = f"child {request['job_id']} waits: {one_line(request['title'], 200)}"
             loop.call_soon_threadsafe(self._progress.say, "note", line, {"request_id": request["id"]})
-        return self._api.show(child_id)
+        child = self._api.show(child_id)
+        if child["travels"]:
+            fetch_work(self._remote, localize(Job.model_validate(child), self._home))
+        return child
 
 
 def _how_to_take(root: Json) -> str:

@@ -4,6 +4,5 @@ local id, fields, in_review = ARGV[1], cjson.decode(ARGV[2]), ARGV[3]
 local worktree = get(id, 'worktree_id')
 if redis.call('LINDEX', 'cj:worktree:' .. worktree, -1) ~= id or not ENDINGS[get(id, 'status')] then return 0 end
 put_encoded(id, fields)
-if in_review == 'true' then redis.call('ZADD', 'cj:worktrees:in_review', get(id, '_number'), worktree) end
-if in_review == 'false' then redis.call('ZREM', 'cj:worktrees:in_review', worktree) end
+if in_review ~= 'null' then set_in_review(id, in_review == 'true') end
 return 1

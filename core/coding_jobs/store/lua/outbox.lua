@@ -4,10 +4,12 @@ local NOTICES_KEPT, SUMMARY_BYTES = 20000, 1200
 
 local function notice_key(id) return 'cj:notice:' .. id end
 
+local EVERY_NOTICE = 'cj:notices:every'
+
 -- `kind` is all or unread.
 local function notice_lists(kind, notice)
-  local everyones = 'cj:notices:' .. kind .. ':'
-  return {everyones, notice.origin ~= cjson.null and everyones .. notice.origin or nil}
+  local owners = 'cj:of:' .. notice.owner .. ':notices:' .. kind .. ':'
+  return {owners, notice.origin ~= cjson.null and owners .. notice.origin or nil}
 end
 
 local function unlist_notice(kind, notice, number)
@@ -30,7 +32,8 @@ local function wake_courier()
 end
 
 local function drop_oldest_notice()
-  local number, fields = unpack(redis.call('XRANGE', 'cj:notices:all:', '-', '+', 'COUNT', 1)[1])
+  local number, fields = unpack(redis.call('XRANGE', EVERY_NOTICE, '-', '+', 'COUNT', 1)[1])
+  redis.call('XDEL', EVERY_NOTICE, number)
   local notice = cjson.decode(redis.call('HGET', notice_key(fields[2]), 'notice'))
   for _, kind in ipairs({'all', 'unread'}) do unlist_notice(kind, notice, number) end
   for _, destination in ipairs(notice.channels) do leave_outbox(destination, notice.id) end
@@ -50,7 +53,8 @@ local function post_notice(encoded)
     redis.call('ZADD', 'cj:outbox', 'NX', 0, destination)
     wake_courier()
   end
-  if redis.call('XLEN', 'cj:notices:all:') > NOTICES_KEPT then drop_oldest_notice() end
+  redis.call('XADD', EVERY_NOTICE, number, 'id', notice.id)
+  if redis.call('XLEN', EVERY_NOTICE) > NOTICES_KEPT then drop_oldest_notice() end
 end
 
 -- Cut between characters, or the notice would not be UTF-8.
@@ -61,7 +65,7 @@ end
 
 -- The job's fields are copied as they are stored, since cjson would turn [] into {}.
 local function post_job_notice(job_id, notice)
-  local names = {'origin', 'notify', 'changes', 'verify', 'worktree_id', 'session_id'}
+  local names = {'origin', 'notify', 'changes', 'verify', 'worktree_id', 'session_id', 'owner'}
   local values = redis.call('HMGET', 'cj:job:' .. job_id, unpack(names))
   values[2] = values[2] or '[]'
   if values[1] == 'null' and values[2] == '[]' then return end

@@ -49,13 +49,16 @@ end
 
 local function has_order(id, order_id) return redis.call('HEXISTS', job_key(id), '_order:' .. order_id) == 1 end
 
--- A route is the tags that a worker must have, a checkout that takes one job at a time, and last the credential.
+-- A route is words: the tags that a worker must have, then any of owner:, parent: and checkout:, and last the account.
 local function checkout_lock(route)
   local checkout = string.match(route, 'checkout:%S+')
   return checkout and 'cj:' .. checkout
 end
 
-local function credential_of(route) return string.match(route, '(%S+)$') end
+-- An account that ends in @ is each worker's own.
+local function credential_of(route, worker) return (string.gsub(string.match(route, '(%S+)$'), '@$', '@' .. worker)) end
+
+local function owner_of(route) return string.match(route, 'owner:(%S+)') end
 
 local function parent_of(route) return string.match(route, 'parent:(%S+)') end
 
@@ -66,12 +69,26 @@ end
 
 local function put_hold(hold) redis.call('HSET', 'cj:holds', hold.credential, cjson.encode(hold)) end
 
+-- Each index is kept for everyone, and again for each owner.
+local function index(command, name, owner, ...)
+  redis.call(command, 'cj:' .. name, ...)
+  redis.call(command, 'cj:of:' .. owner .. ':' .. name, ...)
+end
+
 local function set_status(id, status)
-  local before = get(id, 'status')
-  if before then redis.call('ZREM', 'cj:jobs:' .. before, id) end
-  redis.call('ZADD', 'cj:jobs:' .. status, get(id, '_number'), id)
+  local before, owner = get(id, 'status'), get(id, 'owner')
+  if before then index('ZREM', 'jobs:' .. before, owner, id) end
+  index('ZADD', 'jobs:' .. status, owner, get(id, '_number'), id)
   put(id, 'status', status)
 end
+
+local function set_in_review(id, is_in_review)
+  local owner, worktree = get(id, 'owner'), get(id, 'worktree_id')
+  if is_in_review then return index('ZADD', 'worktrees:in_review', owner, get(id, '_number'), worktree) end
+  index('ZREM', 'worktrees:in_review', owner, worktree)
+end
+
+local function session_key(id) return 'cj:session:' .. get(id, 'owner') .. ':' .. get(id, 'session_id') end
 
 local function make_ready(id)
   local route = get(id, '_route')
@@ -84,14 +101,16 @@ local function free_slot(id)
   if not worker then return end
   redis.call('SREM', 'cj:slots:' .. worker, id)
   redis.call('HDEL', 'cj:loans:' .. worker, id)
+  redis.call('SREM', 'cj:of:' .. get(id, 'owner') .. ':slots', id)
   redis.call('ZREM', 'cj:unclaimed', id)
+  redis.call('ZREM', 'cj:leases', id)
   redis.call('HDEL', job_key(id), '_slot')
 end
 
 local function close_job(id, status)
   set_status(id, status)
   free_slot(id)
-  local route, worktree = get(id, '_route'), get(id, 'worktree_id')
+  local route = get(id, '_route')
   redis.call('ZREM', 'cj:ready:' .. route, id)
   local lock = checkout_lock(route)
   if lock and redis.call('GET', lock) == id then redis.call('DEL', lock) end
@@ -100,9 +119,7 @@ local function close_job(id, status)
   -- Steers and answers stay: they are the receipts, and a resume takes along what was not delivered.
   if get(id, 'orders_accepted') == 0 then redis.call('DEL', 'cj:control:' .. id) end
   redis.call('XTRIM', 'cj:events:' .. id, 'MAXLEN', TAIL_WHEN_ENDED)
-  if get(id, 'changes').files > 0 and get(id, 'workspace') ~= 'current' then
-    redis.call('ZADD', 'cj:worktrees:in_review', get(id, '_number'), worktree)
-  end
+  if get(id, 'changes').files > 0 and get(id, 'workspace') ~= 'current' then set_in_review(id, true) end
   notify_ending(id, status)
 end
 
@@ -160,5 +177,23 @@ local function end_job(id, status)
     end
     redis.call('DEL', 'cj:dependants:' .. dependency, 'cj:children:' .. dependency)
   end
+  wake_dispatcher()
+end
+
+local function end_as(id, status, reason, error, at)
+  put(id, 'reason', reason)
+  if error then put(id, 'error', error) end
+  put(id, 'finished_at', at)
+  add_status_event(id, status, error and status .. ': ' .. error or status, at)
+  end_job(id, status)
+end
+
+-- The job lives on without a runner, as `waiting` while it has an open request.
+local function release(id, at)
+  redis.call('HDEL', job_key(id), '_token', '_probe')
+  free_slot(id)
+  if get(id, 'cancel_requested') then return end_as(id, 'cancelled', 'cancelled', nil, at) end
+  set_status(id, get(id, 'request') and 'waiting' or 'queued')
+  if not get(id, 'request') then make_ready(id) end
   wake_dispatcher()
 end

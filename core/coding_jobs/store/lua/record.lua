@@ -1,7 +1,7 @@
 -- Appends an attempt's events and applies the changes that they made: running <-> waiting, a suspension, an ending.
--- ARGV: id, token, changed fields, today's usage key, the time, then seq and event in pairs.
+-- ARGV: id, token, changed fields, the name of today's usage, the time, then seq and event in pairs.
 -- Returns 1, or 0 if the attempt no longer holds the job. Safe to repeat.
-local id, token, fields, usage_key, at = ARGV[1], ARGV[2], cjson.decode(ARGV[3]), ARGV[4], ARGV[5]
+local id, token, fields, usage_name, at = ARGV[1], ARGV[2], cjson.decode(ARGV[3]), ARGV[4], ARGV[5]
 local LONGEST_PAUSE, USAGE_KEPT_SECONDS = 1800, 400 * 86400
 if get(id, '_token') ~= token then return 0 end
 
@@ -16,15 +16,15 @@ local function count_usage()
     for _, attempt in ipairs(get(id, 'attempts')) do total = total + (tonumber(attempt.usage[name]) or 0) end
     local more = total - (get(id, '_counted_' .. name) or 0)
     if more ~= 0 then
-      redis.call('HINCRBYFLOAT', usage_key, name, string.format('%.8f', more))
-      redis.call('EXPIRE', usage_key, USAGE_KEPT_SECONDS)
+      index('HINCRBYFLOAT', usage_name, get(id, 'owner'), name, string.format('%.8f', more))
+      index('EXPIRE', usage_name, get(id, 'owner'), USAGE_KEPT_SECONDS)
       put(id, '_counted_' .. name, total)
       has_grown = true
     end
   end
   if has_grown and get(id, '_probe') then -- the model has answered, so the credential works again
     redis.call('HDEL', job_key(id), '_probe')
-    redis.call('HDEL', 'cj:holds', credential_of(get(id, '_route')))
+    redis.call('HDEL', 'cj:holds', credential_of(get(id, '_route'), get(id, 'worker')))
     wake_dispatcher()
   end
 end
@@ -42,23 +42,12 @@ local function start_hold(hold)
   end
 end
 
-local function suspend(status, hold)
+local function suspend(hold)
   if hold ~= cjson.null then
     start_hold(hold)
     put_encoded(id, {request = 'null'})
   end
-  redis.call('HDEL', job_key(id), '_token', '_probe')
-  free_slot(id)
-  if get(id, 'cancel_requested') then
-    put(id, 'reason', 'cancelled')
-    put(id, 'finished_at', at)
-    add_status_event(id, 'cancelled', 'cancelled', at)
-    return end_job(id, 'cancelled')
-  end
-  if not get(id, 'request') then status = 'queued' end -- the answer came while the agent was being stopped
-  set_status(id, status)
-  if status == 'queued' then make_ready(id) end
-  wake_dispatcher()
+  release(id, at)
 end
 
 -- A runner that is far ahead sends only its latest events. The tail must have no hole, so it starts afresh.
@@ -70,12 +59,13 @@ end
 local status, suspension = fields.status and cjson.decode(fields.status), fields.suspension
 fields.status, fields.suspension = nil, nil
 put_encoded(id, fields)
+if fields.holder then redis.call('SADD', 'cj:has:' .. get(id, 'holder'), get(id, '_repository')) end
 if fields.attempts then count_usage() end
 if fields.session_id and get(id, 'session_id') then
-  redis.call('SET', 'cj:session:' .. get(id, 'session_id'), get(id, 'first_id'))
+  redis.call('SET', session_key(id), get(id, 'first_id'))
 end
 if suspension then
-  suspend(status, cjson.decode(suspension).hold)
+  suspend(cjson.decode(suspension).hold)
 elseif ENDINGS[status] then
   end_job(id, status)
 elseif status then

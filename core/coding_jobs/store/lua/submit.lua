@@ -1,6 +1,6 @@
 -- (nothing) -> queued, for all of the jobs or none. A job comes after those that it depends on.
--- ARGV: the submissions, the sealed texts that they refer to by position, the time.
--- Returns {'created'}, {'exists', a job that has one's key} or {'busy', the latest job in one's worktree}.
+-- ARGV: the submissions, the sealed texts that they refer to by position, the time, the longest queue of an owner.
+-- Returns {'created'}, {'exists', a job that has one's key} {'busy', the latest job in one's worktree} or {'full'}.
 local submissions, sealed, at = cjson.decode(ARGV[1]), cjson.decode(ARGV[2]), ARGV[3]
 
 for _, job in ipairs(submissions) do
@@ -10,6 +10,9 @@ for _, job in ipairs(submissions) do
   local latest = redis.call('LINDEX', 'cj:worktree:' .. job.worktree_id, -1)
   if latest and (latest ~= job.follows or not ENDINGS[get(latest, 'status')]) then return {'busy', latest} end
 end
+
+local queued = redis.call('ZCARD', 'cj:of:' .. submissions[1].owner .. ':jobs:queued')
+if queued + #submissions > tonumber(ARGV[4]) then return {'full'} end
 
 local function wait_for_dependencies(id)
   local blockers = 0
@@ -31,10 +34,10 @@ for _, job in ipairs(submissions) do
   if job.once_seconds > 0 then redis.call('EXPIRE', job.once_key, job.once_seconds) end
   redis.call('SET', 'cj:line:' .. get(id, 'first_id'), id)
   redis.call('RPUSH', 'cj:worktree:' .. job.worktree_id, id)
-  redis.call('ZADD', 'cj:ids', 0, id, 0, job.worktree_id)
-  redis.call('ZADD', 'cj:jobs', number, id)
-  redis.call('ZADD', 'cj:worktrees', number, job.worktree_id)
-  redis.call('ZREM', 'cj:worktrees:in_review', job.worktree_id)
+  index('ZADD', 'ids', job.owner, 0, id, 0, job.worktree_id)
+  index('ZADD', 'jobs', job.owner, number, id)
+  index('ZADD', 'worktrees', job.owner, number, job.worktree_id)
+  set_in_review(id, false)
   set_status(id, 'queued')
   add_status_event(id, 'queued', 'queued', at)
   wait_for_dependencies(id)

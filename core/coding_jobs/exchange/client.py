@@ -1,0 +1,69 @@
+"""The API for a client whose jobs may run elsewhere: it sends their code, and brings their branches back."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from coding_jobs.api import Api, Json
+from coding_jobs.errors import CodingJobsError
+from coding_jobs.roles.files import user_role_files
+from coding_jobs.sources import Sources
+
+
+class FleetApi(Api):
+    """What needs the models is imported late, since most commands never get there."""
+
+    def _submitter(self, jobs: Sequence[tuple[Mapping[str, object], Sources | None]]) -> Json:
+        """Of the caller's variables, only those that are named and our own settings leave the machine."""
+        home = self.transport.home
+        named = {name for options, _ in jobs if isinstance(env := options.get("env"), list | tuple) for name in env}
+        submitter = super()._submitter(jobs)
+        submitter["environment"] = {
+            name: value
+            for name, value in submitter["environment"].items()
+            if name in named or (name.startswith("CODING_JOBS_") and not name.endswith(("TOKEN", "URL")))
+        }
+        for options, sources in jobs:
+            if sources and sources.checkouts:
+                from coding_jobs.exchange.remote import Remote
+                from coding_jobs.exchange.sending import send_sources
+
+                send_sources(Remote(self.transport, self.acts_for, self.report), sources, options)
+            self._catch_up(options.get("worktree"))
+        return {**submitter, "machine": home.machine_id, "user_roles": user_role_files(home.config_file, os.environ)}
+
+    def resume(self, job_id: str, options: Mapping[str, object]) -> Json:
+        self._catch_up(job_id)
+        return super().resume(job_id, options)
+
+    def show(self, job_id: str) -> Json:
+        return self._brought_back(super().show(job_id))
+
+    def look_up(self, job_ids: Sequence[str]) -> list[Json]:
+        return [self._brought_back(job) for job in super().look_up(job_ids)]
+
+    def wait_for(self, job_id: str, deadline: float | None = None) -> Json:
+        return self._brought_back(super().wait_for(job_id, deadline))
+
+    def _is_from_here(self, job: Json) -> bool:
+        """Whether it has ended with a branch that belongs in a repository on this machine."""
+        has_branch = job["travels"] and job["finished_at"] and job["worktree_path"] and job["workspace"] != "current"
+        return bool(has_branch and job["roots"][0]["source"]["machine"] == self.transport.home.machine_id)
+
+    def _brought_back(self, job: Json) -> Json:
+        if self._is_from_here(job) and (job["holder"] != self.transport.home.machine_id or job["late_commits"]):
+            from coding_jobs.landing.results import bring_back
+
+            try:
+                bring_back(self, job)
+            except (CodingJobsError, OSError) as error:
+                job["warnings"].append(f"Its branch is not up to date on this machine: {error}")
+                self.report(f"warning: {job['warnings'][-1]}")
+        return job
+
+    def _catch_up(self, named: object) -> None:
+        """What the user has added here since a job ended must reach the next one, wherever that runs."""
+        if isinstance(named, str) and self._is_from_here(self.worktree(named)):
+            from coding_jobs.landing.results import hold
+
+            with hold(self, self.transport.home, named) as (result, _):
+                result.save()

@@ -1,0 +1,31 @@
+"""Whether there is room for new jobs. They are refused early, so that those under way can still report."""
+
+import shutil
+
+from coding_jobs.errors import Refused
+from coding_jobs.home import Home
+from coding_jobs.store import Store
+
+_DISK_RESERVE = 20_000_000
+_MEMORY_SHARE = 0.9
+
+
+def require_disk(home: Home, more: int = 0) -> None:
+    if (free := shutil.disk_usage(home.state).free) < _DISK_RESERVE + more:
+        raise Refused(f"The dispatcher's disk is full ({free / 1e6:.0f} MB free), so nothing new is taken; make room.")
+
+
+def require_room(home: Home, store: Store) -> None:
+    require_disk(home)
+    memory = store.redis.info("memory")
+    if (most := memory.get("maxmemory")) and memory["used_memory"] > _MEMORY_SHARE * most:
+        fix = "raise its maxmemory, or delete old records with `coding-jobs worktree gc`"
+        raise Refused(f"The memory of Redis is nearly full, so no new job is taken; {fix}.")
+
+
+def check_redis(store: Store) -> str | None:
+    """Refuses a server that would throw jobs away. Returns a warning for one that a crash would make forget some."""
+    info = store.redis.info()
+    if info.get("maxmemory") and info.get("maxmemory_policy", "").startswith("allkeys"):
+        raise Refused("Redis would delete jobs when its memory is full; set its maxmemory-policy to noeviction.")
+    return None if info.get("aof_enabled") else "Redis has appendonly off, so a crash of it loses jobs; turn that on."

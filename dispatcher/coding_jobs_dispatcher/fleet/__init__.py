@@ -1,0 +1,1 @@
+"""What the dispatcher does for jobs that travel: it keeps their code, logs and sessions, and knows the workers."""

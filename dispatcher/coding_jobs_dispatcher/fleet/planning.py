@@ -1,0 +1,71 @@
+"""The part of planning that is particular to a job that any worker may take."""
+
+from functools import cache, cached_property
+
+from coding_jobs.agents import CLIS
+from coding_jobs.confinement.choice import runs_checks
+from coding_jobs.errors import BadInput, Refused
+from coding_jobs.home import Home
+from coding_jobs.models import Job, Worker
+from coding_jobs.plan import Brief
+from coding_jobs.routing import agent_tag
+from coding_jobs.settings import Settings
+from coding_jobs.spec import JobSpec, Source
+from coding_jobs.store import Store
+from coding_jobs_dispatcher import members
+from coding_jobs_dispatcher.applicant import Applicant
+from coding_jobs_dispatcher.fleet.repositories import Repository
+from coding_jobs_dispatcher.waiting import nobody_can_run
+
+
+class Fleet:
+    """The workers as they are during one request."""
+
+    def __init__(self, home: Home, store: Store, settings: Settings, applicant: Applicant) -> None:
+        self._home = home
+        self._store = store
+        self._settings = settings
+        self._applicant = applicant
+        self._has = cache(lambda source_id, commit: Repository(home, applicant.owner, source_id).has(commit))
+        self.obstacle = cache(lambda route: nobody_can_run(self._workers, route))
+
+    @cached_property
+    def _workers(self) -> list[Worker]:
+        return self._store.workers()
+
+    def default_agent(self) -> str:
+        workers = sorted(self._workers, key=lambda worker: not worker.healthy)
+        for name in (name for worker in workers for name, offer in worker.agents.items() if not offer.problem):
+            return name
+        raise Refused("No worker offers an agent yet; start one with `coding-jobs worker`, or name the agent.")
+
+    def must_stay(self, spec: JobSpec, sources: list[Source]) -> bool:
+        """Whether a new job needs something that only its submitter's machine has. Refuses code that never came."""
+        for source in sources:
+            if self._applicant.is_member:
+                members.check_source(self._applicant.caller, source)
+            if source.id and spec.workspace != "current" and not self._has(source.id, source.base):
+                raise BadInput(f"The dispatcher has not been sent {source.base}; push it first, as the CLI does.")
+        return bool(spec.session_id or not all(source.id for source in sources))
+
+    def fit(self, job: Job, brief: Brief, pinned_to: str | None) -> list[str]:
+        """Sets what can be known before a worker has the job. Returns the tags that this worker must have."""
+        source, is_cli = job.roots[0].source, job.agent in CLIS
+        assert source
+        offers = [worker.agents[job.agent] for worker in self._workers if job.agent in worker.agents]
+        job.steerable = offers[0].steerable if offers else is_cli
+        job.sandbox, job.lease = brief.asked_profile or "auto", self._settings.lease
+        brief.account = f"{job.agent}@"
+        if job.workspace == "current":
+            pinned_to = source.machine
+        if pinned_to and job.failover:
+            raise BadInput(
+                "This job needs the machine that it is started from, so it cannot fail over; leave that out."
+            )
+        tags = [f"machine:{pinned_to}"] if pinned_to else []
+        tags.append(agent_tag(job, not is_cli or runs_checks(job)))
+        tags += ["full"] * (job.permission_level == "full")
+        sources = [root.source for root in job.roots] + [each.source for root in job.roots for each in root.submodules]
+        return tags + ["lfs"] * any(
+            Repository(self._home, job.owner, each.id).has_lfs_objects for each in sources if each
+        )

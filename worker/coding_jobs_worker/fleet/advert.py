@@ -1,0 +1,60 @@
+"""What this machine can run, as its worker tells the dispatcher."""
+
+import os
+import shutil
+import socket
+import time
+
+from coding_jobs import __version__
+from coding_jobs.agents import CLIS, agent_names, prepare_launch
+from coding_jobs.confinement.choice import floor_of
+from coding_jobs.confinement.probe import sandbox_problem
+from coding_jobs.disk import disk_nearly_full
+from coding_jobs.errors import CodingJobsError
+from coding_jobs.home import Home
+from coding_jobs.models import Advert, Offer
+from coding_jobs.plan import COMMAND_DRIVER
+from coding_jobs.settings import Settings, load_settings
+
+_FRESH_SECONDS = 15  # a login or an install shows after this long
+
+
+def _offer(agent: str, settings: Settings) -> Offer:
+    try:
+        launch = prepare_launch(agent, settings, os.environ, {})
+    except CodingJobsError as error:
+        return Offer(steerable=agent in CLIS, problem=str(error))
+    needs, floor = CLIS[agent].sandbox_programs if agent in CLIS else (), floor_of(agent, settings)
+    auto, strict = (sandbox_problem(launch.environment["PATH"], needs, is_strict) for is_strict in (False, True))
+    return Offer(
+        steerable=launch.driver != COMMAND_DRIVER,
+        problem=strict if floor == "strict" else None,
+        sandbox_problem=None if floor == "none" else auto,
+        strict_problem=strict,
+    )
+
+
+class Advertiser:
+    def __init__(self, home: Home, labels: list[str], is_fleet: bool) -> None:
+        self._home = home
+        self._is_fleet = is_fleet
+        self._advert = Advert(
+            machine=home.machine_id, host=socket.gethostname(), pid=os.getpid(), version=__version__, labels=labels
+        )
+        self._settings: Settings | None = None
+        # The local stack's jobs bring their submitter's agents, so its first job must not wait for this.
+        self._look_at = time.monotonic() + (0 if is_fleet else 3)
+
+    def current(self) -> Advert:
+        advert = self._advert.model_copy()
+        try:
+            settings = load_settings(self._home.config_file)
+        except CodingJobsError as error:
+            return advert.model_copy(update={"problem": str(error)} if self._is_fleet else {})
+        if time.monotonic() >= self._look_at or self._settings not in (None, settings):
+            self._settings, self._look_at = settings, time.monotonic() + _FRESH_SECONDS
+            advert.agents = {agent: _offer(agent, settings) for agent in agent_names(settings)}
+            advert.allows_full, advert.has_lfs = settings.allow_full, bool(shutil.which("git-lfs"))
+        advert.problem = disk_nearly_full(settings.min_free_bytes, self._home.worktrees) if self._is_fleet else None
+        self._advert = advert
+        return advert

@@ -1,0 +1,35 @@
+"""Completes the plan of a job that has travelled here, with this machine's agents, logins and settings."""
+
+import os
+from typing import NamedTuple
+
+from coding_jobs.agents import prepare_launch
+from coding_jobs.agents.environment import host_environment
+from coding_jobs.confinement.choice import fit_job
+from coding_jobs.errors import CodingJobsError
+from coding_jobs.home import Home
+from coding_jobs.models import Job
+from coding_jobs.plan import COMMAND_DRIVER, Brief, Fitting, Launch, Plan
+from coding_jobs.settings import Settings, load_settings
+
+
+class Fitted(NamedTuple):
+    plan: Plan
+    changes: dict[str, object] = {}  # to the job
+    refusal: str | None = None  # with one, the plan is only good for ending the job
+
+
+def fit(home: Home, job: Job, brief: Brief) -> Fitted:
+    host = host_environment(os.environ)
+    if job.sandbox == "strict":  # an earlier worker may have demanded it
+        brief.asked_profile = "strict"
+    try:
+        settings = load_settings(home.config_file)
+        launch = prepare_launch(job.agent, settings, os.environ, brief.passed_variables, job.model)
+        changes = fit_job(job, brief, launch, settings)
+    except CodingJobsError as error:
+        nothing = Launch(driver=COMMAND_DRIVER, argv=[], environment={})
+        return Fitted(
+            Plan.joined(brief, Fitting.of(job.agent, nothing, Settings(), host)), {}, f"On {job.worker}: {error}"
+        )
+    return Fitted(Plan.joined(brief, Fitting.of(job.agent, launch, settings, host)), changes)
