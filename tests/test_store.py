@@ -78,13 +78,13 @@ def test_an_ending_leaves_one_notice_if_the_job_has_an_origin_or_channels_and_no
     heard = [submit(store, origin="chat", result="é" * 5000), submit(store, notify=["team"])]
     for job_id in 2 * (quiet + heard):
         store.cancel(job_id)
-    notices = [notice for _, notice in store.notice_page(None, True, 0, 10)]
+    notices = [notice for _, notice in store.notice_page("local", None, True, 0, 10)]
     assert [(notice.job_id, notice.status) for notice in notices] == [(job_id, "cancelled") for job_id in heard]
     assert notices[0].summary == f"{heard[0][3:]} — {'é' * 284}…"
-    assert [notice for _, notice in store.notice_page("chat", True, 0, 10)] == notices[:1]
+    assert [notice for _, notice in store.notice_page("local", "chat", True, 0, 10)] == notices[:1]
     assert store.next_delivery("team").notice == notices[1]
-    store.mark_read([notices[0].id])
-    assert store.notice_page("chat", True, 0, 10) == []
+    store.mark_read("local", [notices[0].id])
+    assert store.notice_page("local", "chat", True, 0, 10) == []
 
 
 def post(store, notice_id, **fields):
@@ -94,10 +94,10 @@ def post(store, notice_id, **fields):
 def test_the_oldest_notice_makes_room_and_leaves_nothing_behind(store):
     post(store, "old", origin="gone", channels=["dead"])
     store.settle(store.next_delivery("dead"), "failed", "No answer.", 60)
-    fill = "for n = 2, 20000 do redis.call('XADD', 'cj:notices:all:', redis.call('INCR', KEYS[1]), 'id', n) end"
+    fill = "for n = 2, 20000 do redis.call('XADD', 'cj:notices:every', redis.call('INCR', KEYS[1]), 'id', n) end"
     store.redis.eval(fill, 1, "cj:notices:count")
     post(store, "new")
-    assert [notice.id for _, notice in store.notice_page(None, True, 0, 10)] == ["new"]
+    assert [notice.id for _, notice in store.notice_page("local", None, True, 0, 10)] == ["new"]
     assert [key for key in store.redis.scan_iter() if re.search("old|gone|outbox(?!_wake)", key)] == []
 
 
@@ -116,7 +116,9 @@ def test_a_request_and_an_expired_login_are_each_reported_once(store):
     probe = store.place()[0].job_id
     store.claim(probe, ATTEMPT, "again")
     assert store.record(probe, "again", [(9, EVENT)], expired)
-    assert [(n.kind, n.job_id, n.status, n.next_command) for _, n in store.notice_page("chat", True, 0, 10)] == [
+    assert [
+        (n.kind, n.job_id, n.status, n.next_command) for _, n in store.notice_page("local", "chat", True, 0, 10)
+    ] == [
         ("request", first, "waiting", 'coding-jobs answer rq_1 "TEXT"'),
         ("login", second, "queued", "coding-jobs lift"),
     ]

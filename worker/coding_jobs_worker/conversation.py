@@ -32,7 +32,7 @@ class Conversation:
             await self._driver.open(self._process)
             return await self._take_turns()
         except AgentError as error:
-            return failure("agent_error", f"{name} failed: {one_line(str(error), 1000)}")
+            return failure("agent_error", f"{name} failed: {self._assignment.progress.brief(str(error), 1000)}")
         except AgentGone:
             for end in (self._process.exited, complaints):
                 await first_of(end, timeout=1)

@@ -1,6 +1,7 @@
 """One attempt at a job, as a sequence of phases: prepare, setup, agent, checkpoint, verify."""
 
 import asyncio
+import sys
 import traceback
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing, suppress
@@ -259,5 +260,5 @@ class Runner:
     def _failure_from(self, error: BaseException, reason: str = "internal_error") -> Verdict:
         if isinstance(error, CodingJobsError | OSError):
             return failure(reason, str(error))
-        traceback.print_exception(error)
+        print(self._progress.redact("".join(traceback.format_exception(error))), file=sys.stderr)
         return failure("internal_error", f"coding-jobs itself failed ({error!r}); the worker's log has the details.")

@@ -123,6 +123,7 @@ class Delegation:
     async def _run(self, child: ChildTask, bases: dict[str, str], share: Json) -> str:
         if unknown := set(child.roots or []) - set(bases):
             raise BadInput(f"You have no root {unknown.pop()!r}; leave out roots.")
+        child.task = self._progress.redact(child.task)  # it is stored as the child's prompt
         spec = child.model_dump(exclude={"task", "roots"}) | {"prompt": child.task}
         spec["bases"] = {name: bases[name] for name in child.roots or bases}
         spec |= {name: min(most, spec[name] or most) for name, most in share.items() if most}
