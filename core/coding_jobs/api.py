@@ -116,10 +116,10 @@ class Api:
     def move(self, job_id: str, worker: str) -> Json:
         return self._object("POST", f"{_job_path(job_id)}/move", {"to": worker})
 
-    def checkpoint(self, job: Json, deadline: float) -> None:
+    def checkpoint(self, job_id: str, deadline: float) -> None:
         """Has a job that runs elsewhere send its files as they are now."""
-        asked = self._object("POST", f"{_job_path(job['id'])}/checkpoint")
-        for event in self.events(job["id"], follow=True, last=100, deadline=deadline):
+        asked = self._object("POST", f"{_job_path(job_id)}/checkpoint")
+        for event in self.events(job_id, follow=True, last=100, deadline=deadline):
             if event["data"].get("order") == asked["id"]:
                 return
 

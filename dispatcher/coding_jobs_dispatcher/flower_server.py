@@ -1,6 +1,7 @@
-"""Flower as a program: on loopback, behind a login, and knowing the jobs from before it started."""
+"""Flower as a program: behind a login, and knowing the jobs from before it started."""
 
 import logging
+import os
 import sys
 from contextlib import suppress
 from datetime import datetime
@@ -36,23 +37,28 @@ def _add_earlier_jobs(state: Any, store: Store) -> None:
             state.event({"type": kind, "timestamp": seconds, "local_received": seconds, **origin, **fields})
 
 
-def main(port: int) -> None:
+def main(host: str, port: int) -> None:
     logging.basicConfig(level=logging.ERROR)
     home = Home.locate()
-    password = home.secret("flower-password")[:24]
-    options.address, options.port, options.basic_auth = "127.0.0.1", port, [f"{_USER}:{password}"]
+    given = os.environ.get("CODING_JOBS_FLOWER_PASSWORD")
+    password = given or home.secret("flower-password")[:24]
+    options.address, options.port, options.basic_auth = host, port, [f"{_USER}:{password}"]
     options.enable_events = False  # our workers always send them
     flower = Flower(capp=celery_app(home), options=options, **settings)
-    _add_earlier_jobs(flower.events.state, Store(home.redis_url()))
+    (store := Store(home.redis_url())).wait_until_up()
+    _add_earlier_jobs(flower.events.state, store)
     try:
         port = flower.start_http_server()
     except OSError as error:
         sys.exit(f"error: Cannot listen on port {port} ({error.strerror}); choose another with --port.")
-    print(f"http://{_USER}:{password}@127.0.0.1:{port}/", flush=True)
-    print("Flower is running at that address, which includes its login. Ctrl-C stops it.", file=sys.stderr)
+    print(f"http://{_USER}{'' if given else f':{password}'}@{host}:{port}/", flush=True)
+    print(
+        f"Flower is running at that address{'' if given else ', which includes its login'}. Ctrl-C stops it.",
+        file=sys.stderr,
+    )
     with suppress(KeyboardInterrupt):
         flower.start()
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(sys.argv[1], int(sys.argv[2]))

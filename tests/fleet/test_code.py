@@ -20,7 +20,7 @@ def test_unpushed_and_dirty_work_goes_there_and_a_branch_comes_back_and_merges(f
     write_files(laptop.repo, {"dirty.txt": "not committed\n"})
     done = laptop.cli("run", "cp dirty.txt seen.txt; pwd", "--agent", "sh", "--dirty", "--on", "b")
     assert done.stdout.startswith(str(fleet.workers["b"].machine.home.worktrees))
-    assert "sending" in done.stderr
+    assert "of repo to the dispatcher" in done.stderr
     (job,) = laptop.json("list", "--limit", "1")
     assert (job["worker"], job["repo"]) == ("b", str(laptop.repo))
     assert laptop.committed(job, "seen.txt") == "not committed"

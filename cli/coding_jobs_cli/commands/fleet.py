@@ -20,7 +20,7 @@ from coding_jobs.transport import Transport
 from coding_jobs_cli.arguments import AsJson
 from coding_jobs_cli.output import hint, say, say_json
 from coding_jobs_cli.prompts import read_secret
-from coding_jobs_cli.stack import local_stack
+from coding_jobs_cli.stack import connect_if_running, local_stack
 
 _SHORTEST_TOKEN = 8
 PlainHttp = Annotated[
@@ -91,13 +91,25 @@ def _as_name(text: str, option: str) -> str:
     return name
 
 
+def _usual_name(home: Home) -> str:
+    """It is kept, since a container's or a laptop's host name changes, and a worker finds its jobs by its name."""
+    file = home.state / "worker-name"
+    return (file if file.exists() else home.save(file.name, socket.gethostname().partition(".")[0])).read_text()
+
+
 def worker(
     name: Annotated[str | None, typer.Option(metavar="N", help="Default: this machine's host name.")] = None,
     slots: Annotated[int | None, typer.Option(metavar="N", min=0, max=256, help="Default: max_concurrent.")] = None,
     label: Annotated[list[str] | None, typer.Option(metavar="L", help="For --on. Can be repeated.")] = None,
+    check: Annotated[bool, typer.Option("--check", help="Start none; exit 0 if one here is in contact.")] = False,
 ) -> None:
+    home = Home.locate()
+    if check:
+        if not any(each["healthy"] and each["machine"] == home.machine_id for each in connect_if_running().workers()):
+            raise Refused("No worker on this machine is in contact with the dispatcher; its output says why.")
+        return
     labels = [_as_name(word, "--label") for words in label or [] for word in words.split(",")]
-    name = _as_name(name or socket.gethostname().partition(".")[0], "--name")
+    name = _as_name(name or _usual_name(home), "--name")
     _become("coding_jobs_worker", {"name": name, "slots": slots, "labels": labels})
 
 

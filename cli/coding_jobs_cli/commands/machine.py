@@ -158,7 +158,10 @@ def down(
         say(f"{len(queued)} queued job{'s' * (len(queued) > 1)} will start when it is back.")
 
 
-def flower(port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 5555) -> None:
+def flower(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 5555,
+    host: Annotated[str, typer.Option(help="It has no TLS.")] = "127.0.0.1",
+) -> None:
     home = Home.locate()
     if not is_run_by_hand(home):
         connect().status()
@@ -170,4 +173,4 @@ def flower(port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a f
         raise Refused(
             "Flower reads Redis, which a client cannot reach; run it on the dispatcher's machine or a worker's."
         )
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "coding_jobs_dispatcher.flower_server", str(port)])
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "coding_jobs_dispatcher.flower_server", host, str(port)])

@@ -52,31 +52,31 @@ class Remote:
         self.owner, self.is_for_another = owner, bool(owner)
         self.home = transport.home
         self._transport = transport
-        self._report = report
+        self.report = report
         self._environment = environment
 
     def repository(self, git_dir: str | Path) -> Git:
         return Git(Path("/"), git_dir=Path(git_dir), environment=self._environment)
 
-    def send(self, source_id: str, names: list[str], git_dir: Path, commit: str, branch: str | None = None) -> None:
-        """`branch` is one whose tip this commit is. Schedules follow it there."""
+    def send(self, source_id: str, names: list[str], git_dir: Path, commit: str, branch: str | None = None) -> bool:
+        """False if it was there already. `branch` is one whose tip this commit is, for schedules to follow."""
         asked = {"id": source_id, "names": names, "owner": self.owner, "commit": commit, "branch": branch}
         for tries_left in reversed(range(_TRIES)):
             answer = self._transport.request("POST", "/repositories", asked)
             self.owner = answer["owner"]
             if answer["has_commit"]:
-                return
+                return False
             git = self._connected(git_dir)
-            self._report(f"sending {commit[:10]} to the dispatcher")
             self._send_lfs_objects(source_id, git, git_dir, commit)  # first, so that a commit there is always whole
             refs = [f"{commit}:refs/sent/{commit}", *([f"+{commit}:refs/heads/{branch}"] if branch else [])]
             plain = ("--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
             try:
-                transfer(git, ["push", *plain, self._url(source_id), *refs], self._report)
-                return
+                transfer(git, ["push", *plain, self._url(source_id), *refs], self.report)
+                break
             except GitError:  # as when a rival pushes the same commit, or the dispatcher restarts
                 if not tries_left:
                     raise
+        return True
 
     def fetch(self, source_id: str, git_dir: Path, refs: Mapping[str, str]) -> None:
         """Makes each ref point at its commit. Nothing is asked of the dispatcher for what is here already."""
@@ -92,7 +92,7 @@ class Remote:
             landing = [f"+{commit}:refs/coding-jobs/fetching/{number}" for number, commit in enumerate(commits)]
             for tries_left in reversed(range(_TRIES)):
                 try:
-                    transfer(git, ["fetch", *plain, self._url(source_id), *landing], self._report)
+                    transfer(git, ["fetch", *plain, self._url(source_id), *landing], self.report)
                     break
                 except GitError:
                     self._transport.request("GET", "/me")  # says so if the cause is the dispatcher or the token
@@ -141,13 +141,13 @@ class Remote:
                     f"The LFS object of {one_line(needed[object_id], 200)} is not on this machine, so it cannot be "
                     f"sent along; get it with `git lfs fetch origin {commit[:10]}`."
                 )
-            self._report(f"sending LFS object {number} of {len(missing)}")
+            self.report(f"sending LFS object {number} of {len(missing)}")
             self._transport.request("PUT", f"{self._path(source_id)}/lfs/{object_id}", file)
 
     def _fetch_lfs_objects(self, source_id: str, git: Git, git_dir: Path, commit: str) -> None:
         missing = [each for each in lfs.objects_of(git, commit) if not lfs.object_file(git_dir, each).exists()]
         for number, object_id in enumerate(missing, 1):
-            self._report(f"fetching LFS object {number} of {len(missing)}")
+            self.report(f"fetching LFS object {number} of {len(missing)}")
             draft = (file := lfs.object_file(git_dir, object_id)).with_suffix(".part")
             file.parent.mkdir(parents=True, exist_ok=True)
             self._transport.download(f"{self._path(source_id)}/lfs/{object_id}", draft)

@@ -39,7 +39,8 @@ def _send(remote: Remote, checkout: Checkout, base: str, stays: bool, with_submo
         return described
 
     def send(sent_id: str, git_dir: Path, commit: str, branch: str | None = None) -> None:
-        remote.send(sent_id, names, git_dir, commit, branch)
+        if remote.send(sent_id, names, git_dir, commit, branch):
+            remote.report(f"sent {commit[:10]} of {checkout.name} to the dispatcher")
         if not remote.is_for_another:
             mark = mark_of_sender(home, str(remote.owner), sent_id)
             mark.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import IO
 
 from coding_jobs.api import Api, Json
 from coding_jobs.checkout import is_url
-from coding_jobs.errors import BadInput, Refused
+from coding_jobs.errors import BadInput, CodingJobsError, Refused
 from coding_jobs.exchange.places import is_copy, localize
 from coding_jobs.exchange.remote import Remote
 from coding_jobs.exchange.work import fetch_work, send_work, take_in, tips
@@ -19,16 +20,32 @@ from coding_jobs.models import Job, Root, RootUpdate
 from coding_jobs.workspace.lease import lease
 from coding_jobs.workspace.workspace import Workspace, count_changes
 
+_CHECKPOINT_SECONDS = 15
+
+
+def _as_it_is_now(api: Api, job: Job) -> Job:
+    if job.phase != "agent":
+        return job
+    try:
+        api.checkpoint(job.id, time.monotonic() + _CHECKPOINT_SECONDS)
+    except CodingJobsError:
+        api.report(f"note: {job.worker} has not sent its latest files, so this is as of the job's last checkpoint.")
+    return Job.model_validate(api.worktree(job.id))
+
 
 class Result:
     def __init__(self, api: Api, home: Home, job: Job) -> None:
         self._api = api
         self._home = home
-        self.job = localize(job, home)
         self._remote = Remote(api.transport, job.owner, api.report)
-        if job.travels and job.workspace != "current":
+        has_travelled = job.travels and job.workspace != "current"
+        is_at_work_elsewhere = has_travelled and not job.ended and job.holder != home.machine_id
+        self.job = localize(_as_it_is_now(api, job) if is_at_work_elsewhere else job, home)
+        if has_travelled:
             take_in(self._remote, self.job) if job.ended else fetch_work(self._remote, self.job)
         self.workspace = Workspace(home, self.job, os.environ)
+        for root in self.roots if is_at_work_elsewhere else []:
+            root.tree = root.commit  # a worktree or branch on this machine would be an outdated one
 
     @property
     def roots(self) -> list[Root]:

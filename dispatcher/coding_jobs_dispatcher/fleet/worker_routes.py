@@ -111,7 +111,7 @@ def worker_routes(home: Home, store: Store) -> APIRouter:
         if job.id in store.out_of_contact():
             raise Refused(f"{job.worker} is out of contact; use `coding-jobs resume {job.id} --on {worker.name}`.")
         state = "is out of contact" if not worker.healthy else "is draining" if worker.draining else None
-        if obstacle := state or why_not(worker, redirected(store.route_of(job.id), worker.name)):
+        if not job.ended and (obstacle := state or why_not(worker, redirected(store.route_of(job.id), worker.name))):
             raise Refused(f"{worker.name} {obstacle}; choose another worker.")
         if not store.move(job.id, worker.name):
             raise Refused(f"{job.id} has ended; use `coding-jobs resume {job.id} --on {worker.name}`.")
@@ -121,7 +121,7 @@ def worker_routes(home: Home, store: Store) -> APIRouter:
     def ask_for_checkpoint(job_id: str, caller: Who) -> Order:
         """The runner sends the files as they are. An event whose `order` is the returned id says when it has."""
         job = visible_job(store, caller, job_id)
-        if not job.travels or job.ended or job.status == "queued":
+        if not job.travels or job.ended or job.status == "queued" or job.id in store.out_of_contact():
             raise Refused(f"{job.id} is not running on a worker of a fleet; its last checkpoint is all there is.")
         store.ask_runner(job.id, order := Order(kind="checkpoint", id=os.urandom(6).hex(), attempt=len(job.attempts)))
         return order
