@@ -35,7 +35,7 @@ _COMMANDS = {
         "lift": ("control:lift", "Let the jobs that a usage limit or an expired login holds try again now."),
     },
     "Chats": {
-        "connect": ("chat:connect", "Give Claude Code or Codex the tools to start and follow jobs."),
+        "connect": ("connect:connect", "Give Claude Code or Codex the tools to start and follow jobs."),
         "mcp": ("chat:mcp", "Serve those tools over MCP, on standard input and output."),
         "handoff": (
             "chat:handoff",

@@ -34,6 +34,7 @@ def test_the_walkthrough_of_a_laptop_and_a_build_box(playground, model):
         assert laptop.git("show", "main:checked.py") == "uncommitted"
         assert not (laptop.home.state / "stack.json").exists()
         assert "on box" in laptop.cli("status").stdout
+        assert "its workers run" in laptop.cli("doctor").stdout
         laptop.cli("leave")
         assert laptop.json("status", code=3)["url"] is None
     finally:

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
@@ -15,6 +16,7 @@ from coding_jobs.confinement.probe import sandbox_problem
 from coding_jobs.errors import CodingJobsError
 from coding_jobs.git import Git
 from coding_jobs.home import Home
+from coding_jobs.link import is_run_by_hand
 from coding_jobs.settings import Settings, load_settings
 from coding_jobs.text import printable
 from coding_jobs_cli.arguments import AsJson
@@ -22,6 +24,7 @@ from coding_jobs_cli.output import say_json
 from coding_jobs_cli.redis_server import find_server, server_version
 from coding_jobs_cli.rehearsal import SCRIPT, TASK, rehearsal
 from coding_jobs_cli.render import CREDENTIALS, coloured
+from coding_jobs_cli.stack import connect_if_running
 
 _OLDEST_GIT = (2, 38)
 _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
@@ -48,6 +51,18 @@ def _git() -> Finding:
 def _redis(home: Home) -> Finding:
     program = find_server(home)[1]
     return Finding("redis", "ok", f"{program} {server_version(program)}")
+
+
+def _dispatcher() -> Finding:
+    api = connect_if_running()
+    me, workers = api.transport.request("GET", "/me"), [each for each in api.workers() if each["healthy"]]
+    agents = sorted({name for each in workers for name, offer in each["agents"].items() if not offer["problem"]})
+    joined = f"{api.transport.link.url or 'here'}, as {me['user']} ({me['access']})"
+    if not agents:
+        return Finding(
+            "dispatcher", "problem", f"{joined}, but no worker has an agent; see `coding-jobs workers list`."
+        )
+    return Finding("dispatcher", "ok", f"{joined}; its workers run {', '.join(agents)}")
 
 
 def _sandbox(settings: Settings, installed: dict[str, str]) -> Iterator[Finding]:
@@ -99,7 +114,8 @@ def _scripted_jobs(installed: dict[str, str]) -> Iterator[Finding]:
 
 def _findings(deep: bool) -> Iterator[Finding]:
     home = Home.locate()
-    for name, check in (("git", _git), ("redis", lambda: _redis(home))):
+    store = ("dispatcher", _dispatcher) if is_run_by_hand(home) else ("redis", partial(_redis, home))
+    for name, check in (("git", _git), store):
         try:
             yield check()
         except CodingJobsError as error:
@@ -112,6 +128,12 @@ def _findings(deep: bool) -> Iterator[Finding]:
     except CodingJobsError as error:
         settings = Settings()
         yield Finding("config", "problem", str(error))
+    runs_jobs = not is_run_by_hand(home) or any(home.state.glob("worker-*.lock"))
+    for finding in _findings_about_jobs(settings, deep):
+        yield finding._replace(state="note") if finding.state == "problem" and not runs_jobs else finding
+
+
+def _findings_about_jobs(settings: Settings, deep: bool) -> Iterator[Finding]:
     installed = {name: program for name in CLIS if (program := find_program(name, settings, os.environ))}
     yield from _sandbox(settings, installed)
     agents = [_agent(name, settings) for name in agent_names(settings)]

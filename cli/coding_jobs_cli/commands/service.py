@@ -3,6 +3,7 @@
 import typer
 
 from coding_jobs.errors import Refused
+from coding_jobs.link import is_run_by_hand
 from coding_jobs_cli.arguments import AsJson
 from coding_jobs_cli.output import say, say_json, tell
 from coding_jobs_cli.service_managers import manager_for
@@ -14,7 +15,11 @@ app = typer.Typer(no_args_is_help=True)
 @app.command()
 def install(as_json: AsJson = False) -> None:
     """Write and start a systemd user unit or a launchd agent, with your present PATH."""
-    manager = manager_for(local_stack().home)
+    if is_run_by_hand(home := local_stack().home):
+        raise Refused(
+            "This is for a machine's own stack; in a fleet, write a unit for `coding-jobs worker` or `dispatcher`."
+        )
+    manager = manager_for(home)
     is_new = not manager.file.exists()
     try:
         manager.file.parent.mkdir(parents=True, exist_ok=True)

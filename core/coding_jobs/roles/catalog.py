@@ -33,7 +33,7 @@ class Role(BaseModel):
     effort: Annotated[Word, AnyCase] | None = None
     agent: Annotated[Word, AnyCase] | None = None
     permission_level: Annotated[PermissionLevel, AnyCase] | None = None
-    color: str | None = None
+    color: Annotated[str, BeforeValidator(str)] | None = None  # YAML reads 336699 as a number
     origin: Origin
     path: str
 
