@@ -48,9 +48,9 @@ class Progress:
     def alive(self) -> None:
         self.last_sign_of_life = time.monotonic()
 
-    def output(self, text: str, data: Mapping[str, object] = {}) -> None:
+    def output(self, text: str, data: Mapping[str, object] = {}, **changes: object) -> None:
         if self._recorder.bytes_written < _MAX_OUTPUT_BYTES:
-            self.say("output", text, data)
+            self.say("output", text, data, **changes)
         elif not self._output_is_cut:
             self._output_is_cut = True
             self.say("note", "The log has reached 2 GiB, so further output is not kept.")
@@ -77,10 +77,10 @@ class Progress:
         *earlier, attempt = self.job.attempts
         return [*earlier, attempt.model_copy(update=changes)]
 
-    def usage(self, so_far: Usage) -> None:
+    def usage(self, so_far: Usage, **changes: object) -> None:
         """The total of this attempt."""
         if so_far != self.job.attempts[-1].usage:
-            self.say("usage", "", dict(so_far), attempts=self.attempts_with(usage=so_far))
+            self.say("usage", "", dict(so_far), attempts=self.attempts_with(usage=so_far), **changes)
 
     def denied(self, what: str) -> None:
         what = self.brief(what, 400)
