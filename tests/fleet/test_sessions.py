@@ -1,0 +1,65 @@
+"""A session goes on at another worker. The CLIs are real."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from coding_jobs.testing import Call, Run, Say, Write
+from tests.support.capabilities import SUBAGENTS, can, only
+from tests.support.waiting import until
+
+SUBAGENT_STEPS = {
+    "claude-code": [Call("Agent", {"description": "look", "prompt": "Look around"}), Say("Nothing odd.")],
+    "codex": [
+        Call("spawn_agent", {"task_name": "look", "message": "Look around"}, "collaboration"),
+        Call("wait_agent", {}, "collaboration"),
+    ],
+}
+
+
+@pytest.fixture
+def model(fleet):
+    fleet.model.intercept = lambda request: Say("Nothing odd.") if "x-openai-subagent" in request.headers else None
+    yield fleet.model
+    fleet.model.intercept = lambda request: None
+    fleet.model.script()
+
+
+def test_a_resume_goes_on_at_another_worker_and_back_again(fleet, laptop, model, agent):
+    model.script(*SUBAGENT_STEPS.get(agent, []), Say("I planted the quince."))
+    first = laptop.run("Plant a tree", "--on", "a", agent=agent)
+    model.script(Write("pruned.txt", "yes\n"), Run("pwd > place.txt"), Say("I pruned it hard."))
+    second = laptop.resume(first["id"], "Prune the tree", "--on", "b", "--sandbox", "strict")
+    assert "I planted the quince." in model.requests[-1].text
+    laptop.cli("wait", second["id"])  # which brings its branch here
+    assert laptop.committed(second, "pruned.txt") == "yes"
+    there = fleet.workers["b"].machine.home
+    assert laptop.committed(second, "place.txt") == str(there.worktrees / first["worktree_id"])
+    if can(agent, SUBAGENTS):
+        assert len(list((there.sessions / first["worktree_id"]).rglob("*-*.jsonl"))) == 2
+
+    model.script(Run("pwd > place.txt"))
+    third = laptop.resume(first["id"], "Water the tree", "--on", "a")
+    for words in ("Plant a tree", "I planted the quince.", "Prune the tree", "I pruned it hard.", "Water the tree"):
+        assert words in model.requests[-1].text
+    assert Path(first["worktree_path"], "place.txt").read_text().strip() == first["worktree_path"]
+    for job, replies in ((second, 3), (third, 2)):
+        assert (job["session_id"], job["warnings"]) == (first["session_id"], [])
+        assert job["usage"]["input_tokens"] == 1000 * replies
+
+
+@only("codex")
+def test_move_takes_a_running_job_along_with_its_conversation(fleet, laptop, model, agent):
+    word = os.urandom(4).hex()
+    model.script(Run(f"echo {word} | tee half.txt"), Run("touch waiting; sleep 600"), Run("cp half.txt whole.txt"))
+    job_id = laptop.start("Plant a tree", "--on", "a", agent=agent)
+    until((fleet.workers["a"].machine.home.worktrees / laptop.show(job_id)["worktree_id"] / "waiting").exists)
+    session_id = laptop.show(job_id)["session_id"]
+    laptop.cli("move", job_id, "--to", "b")
+    laptop.cli("wait", job_id)
+    job = laptop.show(job_id)
+    assert ([attempt["worker"] for attempt in job["attempts"]], job["session_id"]) == (["a", "b"], session_id)
+    assert laptop.committed(job, "whole.txt") == word
+    assert "Plant a tree" in model.requests[-1].text
+    assert word in model.requests[-1].text
