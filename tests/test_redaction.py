@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import pytest
 
-from coding_jobs.testing import Fail, Run, Say
+from coding_jobs.testing import Fail, Run
 from coding_jobs.text import one_line, shorten
 from coding_jobs_worker.agent_process import read_text
 from coding_jobs_worker.included_secrets import secrets_in
@@ -112,10 +112,10 @@ def test_no_driver_lets_a_cut_secret_or_a_refreshed_login_through(machine, model
     model.intercept = refresh
     said = "".join(f"{'x' * 99} " for _ in range(9)) + f"{secret} " * 20  # an error is cut at 1,000 characters
     long_output = Run('for i in $(seq 200); do printf "%s;" "$SECRET"; done')
-    model.script(long_output, Run(f"echo {token}"), Say(f"It is {token}."), Fail(400, {"message": said}))
-    first = machine.run("Look", "--env", "SECRET", agent=agent, env={"SECRET": secret})
-    assert first["result"] == "It is [redacted]."
-    assert "[redacted] [redacted]" in machine.resume(first["id"], status="failed")["error"]
+    model.script(long_output, Run(f"echo is {token}"), Fail(400, {"message": said}))
+    job = machine.run("Look", "--env", "SECRET", agent=agent, env={"SECRET": secret}, status="failed")
+    assert "[redacted] [redacted]" in job["error"]
+    assert "is [redacted]" in machine.log(job["id"]).splitlines()
     everything = stored(machine)
     for part in (secret[:9], secret[-6:], token):
         assert part.encode() not in everything

@@ -11,7 +11,7 @@ import pytest
 from coding_jobs.errors import Refused
 from coding_jobs.home import Home
 from coding_jobs.models import Job, Root
-from coding_jobs.plan import Launch, Plan
+from coding_jobs.plan import Brief, Fitting, Launch, Plan
 from coding_jobs.settings import Settings
 from coding_jobs_worker.sessions import pack_session, unpack_session
 from tests.support.machine import write_files
@@ -29,7 +29,8 @@ class Place:
         unused = dict.fromkeys(["id", "first_id", "name", "prompt", "created_at"], "any")
         job = Job(**unused, agent=agent, worktree_id="wt_1", session_id=OURS, sandbox=sandbox, timeout=1, roots=[root])
         launch = Launch(driver=agent, argv=[], environment={}, config_dir=self.users)
-        self._arguments = (self.home, job, Plan.of(agent, launch, Settings(), {}))
+        plan = Plan.joined(Brief.from_settings(Settings()), Fitting.of(agent, launch, Settings(), {}))
+        self._arguments = (self.home, job, plan)
         self.archive = folder.parent / "session.zip"
 
     def pack(self):
@@ -126,6 +127,17 @@ def test_opencodes_archive_has_the_committed_rows_of_one_session(tmp_path):
     assert json.loads(passed_on)["messages"] == json.loads(packed)["messages"]
     assert "permission" not in passed_on
     assert "msg_ours" in here.pack()["messages.json"]
+
+
+def test_geminis_transcript_replaces_a_stale_one_and_its_stubs_stay_behind(tmp_path):
+    here, there = Place(tmp_path / "a", "gemini"), Place(tmp_path / "b", "gemini")
+    first, later = (f"session-2027-01-02T10-{minute}-{OURS[:8]}.jsonl" for minute in ("00", "30"))
+    stub, reply = line(sessionId=OURS), line(type="gemini")
+    write_files(here.private / "tmp/job/chats", {first: stub + reply * 2, later: stub})
+    write_files(there.private / "tmp/job/chats", {later: stub + reply})
+    assert here.pack() == {first: stub + reply * 2}
+    there.unpack()
+    assert files_in(there.private / "tmp/job/chats") == {first: stub + reply * 2}
 
 
 @pytest.mark.parametrize(

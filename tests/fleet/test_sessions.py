@@ -38,15 +38,20 @@ def test_a_resume_goes_on_at_another_worker_and_back_again(fleet, laptop, model,
     assert laptop.committed(second, "place.txt") == str(there.worktrees / first["worktree_id"])
     if can(agent, SUBAGENTS):
         assert len(list((there.sessions / first["worktree_id"]).rglob("*-*.jsonl"))) == 2
+    assert (second["session_id"], second["warnings"], second["usage"]["input_tokens"]) == (
+        first["session_id"],
+        [],
+        3000,
+    )
+    if agent == "gemini":  # it is slow to start, and keeps nothing but the one file, whose replacement is tested apart
+        return
 
     model.script(Run("pwd > place.txt"))
     third = laptop.resume(first["id"], "Water the tree", "--on", "a")
     for words in ("Plant a tree", "I planted the quince.", "Prune the tree", "I pruned it hard.", "Water the tree"):
         assert words in model.requests[-1].text
     assert Path(first["worktree_path"], "place.txt").read_text().strip() == first["worktree_path"]
-    for job, replies in ((second, 3), (third, 2)):
-        assert (job["session_id"], job["warnings"]) == (first["session_id"], [])
-        assert job["usage"]["input_tokens"] == 1000 * replies
+    assert (third["session_id"], third["warnings"], third["usage"]["input_tokens"]) == (first["session_id"], [], 2000)
 
 
 @only("codex")
