@@ -189,6 +189,7 @@ def job_details(job: Json) -> str:
         "worker": job["travels"] and " → ".join(attempt["worker"] for attempt in job["attempts"]),
         "worktree": job["worktree_path"],
         "late work": "\n".join(f"refs/coding-jobs/late/{job['id']}/{n + 1}" for n in range(len(job["late_commits"]))),
+        "peer": job["peer"] and f"{job['peer']['job_id']} at {job['peer']['url']}",
         "session": job["session_id"],
         "resumed from": job["resumed_from"],
         "after": ", ".join(job["after"][:10]),

@@ -187,6 +187,17 @@ class Merged(BaseModel):
     at: str
 
 
+class PeerJob(BaseModel):
+    """Where a job stands with the installation that is its agent."""
+
+    url: str
+    job_id: str | None = None  # of the latest turn there
+    is_command: bool = False
+    turns: int = 0  # whose work has come back
+    seq: int = 0  # of that job's last event that was relayed
+    usage: Usage = Usage()  # what of that job's has been counted here
+
+
 class Job(BaseModel):
     id: str
     name: str
@@ -248,6 +259,8 @@ class Job(BaseModel):
     origin: str | None = None
     notify: list[str] = []
     tools: list[str] = []  # of its own MCP server
+    peer: PeerJob | None = None
+    via: list[str] = []  # INSTALLATION:JOB:ATTEMPT for each that handed it on, the first one first
     parent_id: str | None = None
     depth: int = 0
     children: list[str] = []
@@ -331,6 +344,7 @@ class Offer(BaseModel):
     """What a worker can do with one agent."""
 
     steerable: bool = True
+    is_peer: bool = False
     problem: str | None = None  # why it cannot run it
     sandbox_problem: str | None = None  # why it cannot let it run commands
     strict_problem: str | None = None

@@ -12,7 +12,7 @@ from coding_jobs.settings import AgentSettings, Limits, Settings
 from coding_jobs.spec import Profile
 
 JOB_VARIABLE = "CODING_JOBS_JOB"  # in the environment of every process of a job
-COMMAND_DRIVER = "command"
+COMMAND_DRIVER, PEER_DRIVER = "command", "peer"
 CHAT_SERVER, JOB_SERVER = "coding-jobs", "coding_job"  # MCP: for the user's chats, and a job's own narrower one
 CONTINUE = "Continue with the task from where you stopped."
 
@@ -79,6 +79,7 @@ class Brief(BaseModel):
     checkpoint_every: float
     max_children: int
     account: str = ""  # what a hold is put on; one that ends in @ is each worker's own, and gets its name
+    installation: str = ""  # by which a peer knows a job that comes back
     asked_profile: Profile | None = None
     confined: bool = False  # it must have a sandbox, whatever the worker's config.toml says
     passed_variables: dict[str, str] = {}

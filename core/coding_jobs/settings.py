@@ -62,6 +62,8 @@ class Limits(Strict):
 class AgentSettings(Strict):
     binary: str | None = None
     command: list[str] | None = Field(None, min_length=1)
+    peer: str | None = None
+    peer_agent: Annotated[Word, AnyCase] | None = None
     mode: Annotated[Literal["technical_user"], AnyCase] = "technical_user"
     api_key: str | None = None
     extra_env: dict[str, str] = {}
@@ -77,6 +79,10 @@ class AgentSettings(Strict):
     def _one_program(self) -> Self:
         if self.command and (self.binary or self.api_key):
             raise ValueError("an agent with a command takes no binary or api_key (pass keys in extra_env)")
+        if self.peer and (local := self.model_fields_set - {"peer", "peer_agent", "api_key", "mode", "sandbox"}):
+            raise ValueError(f"a peer takes no {min(local)} (set that in its own config.toml)")
+        if self.peer_agent and not self.peer:
+            raise ValueError("peer_agent needs peer, the other installation's URL")
         if "coding-jobs" in self.mcp_servers:
             raise ValueError("a job cannot have your own coding-jobs server (expose_tools gives it a narrower one)")
         return self

@@ -84,6 +84,7 @@ class Submitter(Strict):
     repo_roles: dict[str, str] = Field({}, description="The repository's role files, by path.")
     origin: Word | None = Field(None, description="The chat that asks, whose feed gets the job's notices.")
     confined: bool = Field(False, description="The caller is sandboxed, so the job must be, whatever config.toml says.")
+    via: list[Word] = Field([], max_length=100, description="The installations that have handed the job on.")
     attended: bool = Field(False, description="The caller stays connected to the job's events until it ends.")
     request_id: Word | None = Field(None, description="Makes it safe to send this request again within the hour.")
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from coding_jobs.agents import default_agent, find_session, prepare_launch, variables_for_later
 from coding_jobs.agents.environment import host_environment
+from coding_jobs.agents.peer import refuse_loop
 from coding_jobs.confinement.choice import check_sandbox, fit_job
 from coding_jobs.errors import BadInput, Refused
 from coding_jobs.home import Home
@@ -43,7 +44,7 @@ _RESUMED_AS_THEY_ARE = (
         "workspace",
     ),
     *("checks", "fix_rounds", "model", "effort", "priority", "max_cost", "max_tokens"),
-    *("on", "failover", "session_holder", "session_copy"),
+    *("on", "failover", "session_holder", "session_copy", "peer", "via"),
 )
 _FIX_ROUNDS = 2
 _FIRST_CONTACT_SECONDS = 10
@@ -241,6 +242,8 @@ class Planner:
             members.check_options(options)
         self._apply_options(draft)
         brief = Brief.from_settings(draft.settings)
+        job.via, brief.installation = self._submitter.via or (draft.parent or job).via, self._home.machine_id
+        refuse_loop(job.via, brief.installation)
         self._apply_policy(draft, brief)
         job.tools = children.choose_tools(job, draft.settings, draft.parent, draft.tools)
         if "delegate" in job.tools:
@@ -310,13 +313,17 @@ class Planner:
     def _apply_policy(self, draft: _Draft, brief: Brief) -> None:
         job, options, settings, resumed = draft.job, draft.options, draft.settings, draft.resumed
         level = policy.choose_level(options, settings, resumed, job.warnings)
+        is_peer = self._fleet.is_peer(job.agent)  # which holds the job to its role and budget itself
+        if is_peer and job.workspace == "current":
+            raise Refused("A peer cannot work in your own checkout; leave out --workspace current, or use --dirty.")
         if draft.inheritance.role:
-            level = policy.fit_level_to_role(level, draft.inheritance.role, job.agent, job.warnings)
+            level = policy.fit_level_to_role(level, draft.inheritance.role, job.agent, job.warnings, is_peer)
         job.permission_level = level
         if job.workspace != "current":
             job.workspace = "read-only" if level == "safe" else "isolated"
         job.timeout = policy.choose_timeout(options, settings, resumed)
-        policy.check_budget(job.agent, job.max_cost, job.max_tokens, settings, job.owner)
+        if not is_peer:
+            policy.check_budget(job.agent, job.max_cost, job.max_tokens, settings, job.owner)
         brief.asked_profile, brief.confined = (
             policy.asked_profile(job, options, settings, resumed),
             draft.inheritance.confined,

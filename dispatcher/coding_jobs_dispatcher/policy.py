@@ -55,12 +55,14 @@ def choose_timeout(options: FollowUp, settings: Settings, resumed: Job | None) -
     return min(max(asked or usual, inherited), settings.max_timeout)
 
 
-def fit_level_to_role(level: PermissionLevel, role: Role, agent: str, warnings: list[str]) -> PermissionLevel:
+def fit_level_to_role(
+    level: PermissionLevel, role: Role, agent: str, warnings: list[str], is_peer: bool
+) -> PermissionLevel:
     """A role only ever narrows. An agent that cannot be given a list of tools gets the nearest stricter level."""
     levels = get_args(PermissionLevel)
     level = min(level, role.permission_level or level, key=levels.index)
     edits, runs = role.allows("Edit") or role.allows("Write"), role.allows("Bash")
-    if level != "safe" and not (edits and runs) and not (agent in CLIS and CLIS[agent].limits_tools):
+    if level != "safe" and not (edits and runs) and not is_peer and not (agent in CLIS and CLIS[agent].limits_tools):
         if edits or runs:
             warnings.append(f"{agent} cannot be limited to the tools of the role {role.name}, so the job runs as safe.")
         return "safe"

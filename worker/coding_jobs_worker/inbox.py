@@ -18,6 +18,7 @@ class Prompt:
 
     text: str
     delivered: Callable[[], None] = field(default=lambda: None)
+    id: str = ""  # of a steer
 
 
 class Inbox:
@@ -35,7 +36,7 @@ class Inbox:
         if order.id not in self._progress.job.orders_delivered:
             self._undelivered[order.id] = order
             if order.kind == "steer" and self.on_steer:
-                self.on_steer(Prompt(order.text, lambda: self.mark_delivered(order)))
+                self.on_steer(Prompt(order.text, lambda: self.mark_delivered(order), order.id))
 
     def mark_delivered(self, order: Order) -> None:
         if self._undelivered.pop(order.id, None):

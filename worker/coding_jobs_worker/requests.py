@@ -19,6 +19,7 @@ from coding_jobs_worker.waiting import first_of
 
 _MAX_DETAIL_CHARACTERS = 200_000
 _LOOK_SECONDS = 1.0
+DECLINED = "The user declined."
 _UNANSWERED = Verdict("waiting", "unanswered")
 
 
@@ -141,7 +142,7 @@ class Requests:
                 return _WITHDRAWN
             outcome = "denied" if not order.granted else "approved" if kind == "approval" else "answered"
             self._progress.set_status("running", f"running: {request.id} {outcome} {order.text}".strip(), request=None)
-            return Answer(order.granted, order.text if order.granted else f"The user declined. {order.text}".strip())
+            return Answer(order.granted, order.text if order.granted else f"{DECLINED} {order.text}".strip())
 
     def _uses_a_grant(self, fingerprint: str) -> bool:
         if fingerprint in self._granted_once:

@@ -14,7 +14,7 @@ from coding_jobs.errors import CodingJobsError, Refused
 from coding_jobs.git import GitError
 from coding_jobs.home import Home
 from coding_jobs.models import Hold, now
-from coding_jobs.plan import COMMAND_DRIVER, CONTINUE, JOB_VARIABLE
+from coding_jobs.plan import COMMAND_DRIVER, CONTINUE, JOB_VARIABLE, PEER_DRIVER
 from coding_jobs.store import Claim, Store, patiently
 from coding_jobs.text import one_line, shorten
 from coding_jobs.workspace.combining import Conflict, start_from_results
@@ -22,6 +22,7 @@ from coding_jobs.workspace.workspace import Workspace, scratch_copy
 from coding_jobs.workspace.worktree import remove_folder
 from coding_jobs_worker.agent_phase import AgentPhase
 from coding_jobs_worker.agents.driver import Assignment
+from coding_jobs_worker.agents.peer import PeerPhase, stop_abandoned_turn
 from coding_jobs_worker.checks import Checks
 from coding_jobs_worker.control import Control
 from coding_jobs_worker.fleet.fitting import Fitted
@@ -81,6 +82,8 @@ class Runner:
         with suppress(CodingJobsError, OSError):  # the repository may be gone; the checkpoint then says so
             scratch = scratch_copy(self._job, [root.base for root in self._job.roots])
             Workspace(self._home, scratch, self._plan.host_environment).discard()
+        if self._plan.launch.driver == PEER_DRIVER and self._job.phase == "agent":
+            stop_abandoned_turn(self._home, self._plan, self._progress)
         self._finish(CANCELLED if self._job.cancel_requested else _RUNNER_DIED)
 
     def _workspace(self) -> Workspace:
@@ -90,7 +93,7 @@ class Runner:
         job, plan, progress = self._job, self._plan, self._progress
         project = await self._prepare(control.stopped)
         checks = Checks(self._home, plan, progress, self._tree, project, control.stopped)
-        may_run = job.permission_level != "safe"
+        may_run = job.permission_level != "safe" and bool(job.checks or plan.launch.driver != PEER_DRIVER)
         if may_run and (red := await set_up(job, self._workspace(), checks, progress)):
             last_words = one_line(red.tail.rpartition("\n")[2], 300)
             return failure("setup_failed", f"The setup `{red.command}` failed with {red.how}: {last_words}")
@@ -166,6 +169,8 @@ class Runner:
             async with AsyncExitStack() as alongside:
                 if self._travel:
                     alongside.callback(asyncio.ensure_future(self._send_snapshots(self._travel, control)).cancel)
+                if self._plan.launch.driver == PEER_DRIVER:
+                    return await PeerPhase(self._home, assignment).run()
                 if self._job.tools:
                     from coding_jobs_worker.tools.server import serve_tools  # the MCP SDK takes 0.4 s and 30 MB to load
 

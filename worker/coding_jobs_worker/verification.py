@@ -90,7 +90,7 @@ class Verifier:
             f"The check `{red.command}` failed on your work with {red.how}.{known} "
             f"Fix the cause, and do not weaken the check or the tests. Its output ends:\n\n{red.tail}"
         )
-        if self._plan.launch.driver != COMMAND_DRIVER:
+        if self._plan.launch.driver != COMMAND_DRIVER and not (job.peer and job.peer.is_command):
             return text
         # A command remembers nothing, so it is told its task again; as comments, so that a shell runs none of it.
         return "".join(f"# {line}\n" for line in f"Your task was:\n{job.prompt}\n\n{text}".splitlines())

@@ -81,7 +81,7 @@ def _agent(name: str, settings: Settings) -> Finding:
     except CodingJobsError as error:
         return Finding(name, "problem" if name in settings.agents or name == settings.agent else "note", str(error))
     if launch.driver not in CLIS:
-        return Finding(name, "ok", " ".join(launch.argv))
+        return Finding(name, "ok", " ".join(launch.argv or launch.endpoints))
     asked = subprocess.run(
         [*launch.argv, "--version"], env=launch.environment, capture_output=True, text=True, timeout=60
     )

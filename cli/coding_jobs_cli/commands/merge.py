@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from coding_jobs.agents import CLIS
 from coding_jobs.api import Api, Json
 from coding_jobs.errors import CodingJobsError, Refused
 from coding_jobs.home import Home
@@ -67,7 +66,7 @@ def _merge_command(job_ids: list[str], options: MergeOptions, keep: bool) -> str
 
 def _refusal(blocked: Blocked, command: str) -> Refused:
     job = blocked.result.job
-    if job.agent in CLIS:
+    if job.session_id:
         return Refused(f"{blocked}; `{command} --resolve` hands it to the agent.")
     return Refused(
         f"{blocked}; {job.agent} is a command without a session, so `git merge` the target and clear it yourself "
@@ -104,7 +103,7 @@ def merge(
             try:
                 reports = _land(home, landing, options, keep)
             except Blocked as error:
-                if not resolve or error.result.job.agent not in CLIS:
+                if not resolve or not error.result.job.session_id:
                     raise _refusal(error, _merge_command(ids, options, keep)) from None
                 # The agent must see what it collides with, so the jobs before it land first.
                 blocked, landing = error, landing[: landing.index(error.result)]

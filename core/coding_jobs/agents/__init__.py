@@ -13,6 +13,7 @@ from coding_jobs.agents.codex import Codex
 from coding_jobs.agents.environment import agent_environment, host_environment, looks_secret, url_passwords
 from coding_jobs.agents.gemini import Gemini
 from coding_jobs.agents.opencode import OpenCode
+from coding_jobs.agents.peer import peer_launch
 from coding_jobs.errors import BadInput, CodingJobsError, Refused
 from coding_jobs.plan import COMMAND_DRIVER, Launch
 from coding_jobs.settings import AgentSettings, Settings, expand
@@ -49,6 +50,9 @@ def prepare_launch(
 ) -> Launch:
     """Refuses, with the command that fixes it, an agent that could not start. `passed` holds the --env variables."""
     configured = settings.agents.get(name, AgentSettings())
+    if configured.peer:
+        token = configured.api_key and expand(configured.api_key, environment, f"agents.{name}.api_key")
+        return peer_launch(name, configured, token, environment, passed)
     if name not in CLIS and not configured.command:
         if name in settings.agents:
             raise BadInput(f"[agents.{name}] in config.toml has no command; give it one, or fix the agent's name.")

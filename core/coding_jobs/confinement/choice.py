@@ -6,7 +6,7 @@ from coding_jobs.agents import CLIS
 from coding_jobs.confinement.probe import sandbox_problem
 from coding_jobs.errors import Refused
 from coding_jobs.models import Job, Sandbox
-from coding_jobs.plan import COMMAND_DRIVER, Brief, Launch
+from coding_jobs.plan import COMMAND_DRIVER, PEER_DRIVER, Brief, Launch
 from coding_jobs.settings import AgentSettings, Settings
 from coding_jobs.spec import PermissionLevel, Profile
 
@@ -54,7 +54,10 @@ def fit_job(
     """The fields of the job that depend on this machine."""
     level = job.permission_level
     profile = choose_profile(floor_of(job.agent, settings), brief.asked_profile, level, brief.confined)
-    sandbox, warning = check(job.agent, profile, launch.environment["PATH"], level, runs_checks(job))
+    if launch.driver == PEER_DRIVER and not job.checks:  # then nothing runs on this machine
+        sandbox, warning = profile, None
+    else:
+        sandbox, warning = check(job.agent, profile, launch.environment["PATH"], level, runs_checks(job))
     return {
         "sandbox": sandbox,
         "warnings": list(dict.fromkeys([*job.warnings, *filter(None, [warning])])),

@@ -39,6 +39,11 @@ class Fleet:
             return name
         raise Refused("No worker offers an agent yet; start one with `coding-jobs worker`, or name the agent.")
 
+    def is_peer(self, agent: str) -> bool:
+        if not self._applicant.travels:
+            return agent in self._settings.agents and bool(self._settings.agents[agent].peer)
+        return any(worker.agents[agent].is_peer for worker in self._workers if agent in worker.agents)
+
     def must_stay(self, spec: JobSpec, sources: list[Source]) -> bool:
         """Whether a new job needs something that only its submitter's machine has. Refuses code that never came."""
         for source in sources:
@@ -63,7 +68,7 @@ class Fleet:
                 "This job needs the machine that it is started from, so it cannot fail over; leave that out."
             )
         tags = [f"machine:{pinned_to}"] if pinned_to else []
-        tags.append(agent_tag(job, not is_cli or runs_checks(job)))
+        tags.append(agent_tag(job, bool(job.checks) if self.is_peer(job.agent) else not is_cli or runs_checks(job)))
         tags += ["full"] * (job.permission_level == "full")
         sources = [root.source for root in job.roots] + [each.source for root in job.roots for each in root.submodules]
         return tags + ["lfs"] * any(

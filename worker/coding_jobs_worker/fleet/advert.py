@@ -13,7 +13,7 @@ from coding_jobs.disk import disk_nearly_full
 from coding_jobs.errors import CodingJobsError
 from coding_jobs.home import Home
 from coding_jobs.models import Advert, Offer
-from coding_jobs.plan import COMMAND_DRIVER
+from coding_jobs.plan import COMMAND_DRIVER, PEER_DRIVER
 from coding_jobs.settings import Settings, load_settings
 
 _FRESH_SECONDS = 15  # a login or an install shows after this long
@@ -28,6 +28,7 @@ def _offer(agent: str, settings: Settings) -> Offer:
     auto, strict = (sandbox_problem(launch.environment["PATH"], needs, is_strict) for is_strict in (False, True))
     return Offer(
         steerable=launch.driver != COMMAND_DRIVER,
+        is_peer=launch.driver == PEER_DRIVER,
         problem=strict if floor == "strict" else None,
         sandbox_problem=None if floor == "none" else auto,
         strict_problem=strict,

@@ -1,12 +1,9 @@
 """The delegate tool: child jobs that start from their parent's files as they are."""
 
 import asyncio
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
 from functools import partial
 from itertools import count
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 from mcp.server.mcpserver import Context
 from pydantic import BaseModel, Field
@@ -23,11 +20,11 @@ from coding_jobs.text import one_line
 from coding_jobs.transport import Transport
 from coding_jobs.workspace.workspace import Workspace
 from coding_jobs_worker.agents.driver import Assignment
+from coding_jobs_worker.threads import in_thread
 from coding_jobs_worker.waiting import first_of
 
 _MOST_TASKS = 20
 _SIGN_OF_LIFE_SECONDS = 15
-_Value = TypeVar("_Value")
 
 
 class ChildTask(BaseModel):
@@ -40,21 +37,6 @@ class ChildTask(BaseModel):
     roots: list[str] | None = Field(None, description="Which of your repositories it gets. Default: all.")
     max_cost: float | None = None
     max_tokens: int | None = None
-
-
-async def _in_thread(work: Callable[[], _Value]) -> _Value:
-    """Not the loop's own pool, whose threads the runner would wait for when it ends."""
-    outcome: Future[_Value] = Future()
-
-    def run() -> None:
-        outcome.set_running_or_notify_cancel()
-        try:
-            outcome.set_result(work())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(outcome)
 
 
 class Delegation:
@@ -89,7 +71,7 @@ class Delegation:
 
     async def _run_all(self, children: list[ChildTask]) -> str:
         async with self._one_call_at_a_time:
-            bases = await _in_thread(self._snapshot)
+            bases = await in_thread(self._snapshot)
             share, turn = self._equal_share(len(children)), asyncio.Semaphore(self._assignment.plan.max_children)
 
             async def run(child: ChildTask) -> str:
@@ -127,13 +109,13 @@ class Delegation:
         spec = child.model_dump(exclude={"task", "roots"}) | {"prompt": child.task}
         spec["bases"] = {name: bases[name] for name in child.roots or bases}
         spec |= {name: min(most, spec[name] or most) for name, most in share.items() if most}
-        job = await _in_thread(lambda: self._api.delegate(self._job.id, spec))
+        job = await in_thread(lambda: self._api.delegate(self._job.id, spec))
         self._progress.say(
             "note", f"child {job['id']}: {one_line(child.task, 100)}", children=[*self._job.children, job["id"]]
         )
         while not job["finished_at"]:
             try:
-                job = await _in_thread(partial(self._follow, job["id"], asyncio.get_running_loop()))
+                job = await in_thread(partial(self._follow, job["id"], asyncio.get_running_loop()))
             except Unreachable:  # the child goes on, and so does our wait
                 await asyncio.sleep(1)
         used = self._job.children_usage + Usage(**job["usage"]) + Usage(**job["children_usage"])
