@@ -44,7 +44,7 @@ def run_with(machine, status, count=1):
 def sleep_through(machine, hours=1):
     """What the scheduler finds when the machine wakes up."""
     due = datetime.now(UTC).replace(microsecond=0) - timedelta(hours=hours)
-    machine.store.change_schedule("nightly", lambda record: setattr(record, "next_run_at", due))
+    machine.store.change_schedule("local:nightly", lambda record: setattr(record, "next_run_at", due))
 
 
 def until_exists(path):
@@ -145,8 +145,8 @@ def test_one_time_whose_job_is_refused_says_so(machine):
     machine.git("branch", "gone")
     add(machine, "true", "--at", "+1h", "--base", "gone", env={"CODING_JOBS_ORIGIN": origin})
     machine.git("branch", "--delete", "gone")
-    machine.store.change_schedule("nightly", lambda record: setattr(record, "at", record.created_at))
-    machine.store.change_schedule("nightly", lambda record: setattr(record, "next_run_at", record.at))
+    machine.store.change_schedule("local:nightly", lambda record: setattr(record, "at", record.created_at))
+    machine.store.change_schedule("local:nightly", lambda record: setattr(record, "next_run_at", record.at))
     (notice,) = until(lambda: machine.api.notices(origin))
     assert "could not start its job. 'gone' is not a commit" in notice["summary"]
 
@@ -205,7 +205,7 @@ def test_each_due_time_fires_once_when_services_are_killed_in_the_middle(own_mac
     # As if it had died between the job's submission and the note of it.
     machine.repo.rename(machine.folder / "away")
     machine.repo = machine.folder
-    machine.store.change_schedule("nightly", lambda record: setattr(record.runs[0], "status", "starting"))
+    machine.store.change_schedule("local:nightly", lambda record: setattr(record.runs[0], "status", "starting"))
     assert run_with(machine, "succeeded") == run
     assert (len(schedule(machine)["runs"]), schedule(machine)["skipped"]) == (1, 0)
 
