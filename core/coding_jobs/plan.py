@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from coding_jobs.credentials import Needs
 from coding_jobs.models import CredentialKind
 from coding_jobs.roles.catalog import Role
 from coding_jobs.settings import AgentSettings, Limits, Settings
@@ -25,6 +26,8 @@ class Launch(BaseModel):
     environment: dict[str, str]
     config_dir: Path | None = None  # the CLI's own folder: its settings, stored login and sessions
     credential: CredentialKind = "none"
+    is_users_own: bool = False  # the credential is the job's owner's, not the machine's
+    own_files: dict[str, str] = {}  # then, the settings for the HOME that its CLI has here
     login_key: str | None = None  # for a CLI that takes its key over its protocol
     cli_settings: dict[str, Any] = {}  # for a CLI that gets these in place of the user's settings files
     hidden_variables: list[str] = []  # the CLI needs them; its commands must not see them
@@ -80,6 +83,7 @@ class Brief(BaseModel):
     max_children: int
     account: str = ""  # what a hold is put on; one that ends in @ is each worker's own, and gets its name
     installation: str = ""  # by which a peer knows a job that comes back
+    imposed: Needs | None = None  # a byo mode that holds whatever the worker's config.toml says
     asked_profile: Profile | None = None
     confined: bool = False  # it must have a sandbox, whatever the worker's config.toml says
     passed_variables: dict[str, str] = {}

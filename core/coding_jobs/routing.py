@@ -1,6 +1,6 @@
 """What a job needs of a worker, as the tags that placement compares."""
 
-from coding_jobs.models import Advert, Job, Worker
+from coding_jobs.models import Advert, Job, Offer, Worker
 
 _NOT_TAGS = ("owner:", "parent:", "checkout:")
 
@@ -10,6 +10,10 @@ def agent_tag(job: Job, runs_commands: bool) -> str:
     return f"{need}:{job.agent}"
 
 
+def offer_is_usable(offer: Offer) -> bool:
+    return not offer.problem or offer.lacks_only_login
+
+
 def tags_of(name: str, advert: Advert) -> list[str]:
     if advert.problem:
         return []
@@ -17,7 +21,8 @@ def tags_of(name: str, advert: Advert) -> list[str]:
     tags += ["full"] * advert.allows_full + ["lfs"] * advert.has_lfs
     for agent, offer in advert.agents.items():
         problems = {"agent": None, "commands": offer.sandbox_problem, "strict": offer.strict_problem}
-        tags += [f"{need}:{agent}" for need, problem in problems.items() if not (problem or offer.problem)]
+        tags += [f"{need}:{agent}" for need, problem in problems.items() if not problem and offer_is_usable(offer)]
+        tags += [] if offer.problem else [f"ready:{agent}", f"{offer.needs.mode}:{agent}"]
     return tags
 
 
@@ -40,7 +45,9 @@ def why_not(worker: Worker, route: str) -> str | None:
         return fixed[need]
     if not (offer := worker.agents.get(name)):
         return f"has no agent {name}"
-    problem = offer.problem or (offer.strict_problem if need == "strict" else offer.sandbox_problem)
+    confinement = {"strict": offer.strict_problem, "commands": offer.sandbox_problem}.get(need)
+    if not (problem := (offer_is_usable(offer) and confinement) or offer.problem):
+        return f"runs {name} as {offer.needs.mode}, and the job was started as {need}"
     return f"cannot run it ({str(problem).rstrip('.')})"
 
 

@@ -8,10 +8,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from coding_jobs.agents import default_agent, find_session, prepare_launch, variables_for_later
+from coding_jobs.agents import default_agent, find_session, needs_of, prepare_launch, variables_for_later
 from coding_jobs.agents.environment import host_environment
 from coding_jobs.agents.peer import refuse_loop
 from coding_jobs.confinement.choice import check_sandbox, fit_job
+from coding_jobs.credentials import own_account, own_home
 from coding_jobs.errors import BadInput, Refused
 from coding_jobs.home import Home
 from coding_jobs.models import Check, Job, Root, now
@@ -26,6 +27,7 @@ from coding_jobs.vault import Vault
 from coding_jobs_dispatcher import children, lineage, members, policy
 from coding_jobs_dispatcher.applicant import Applicant
 from coding_jobs_dispatcher.fleet.planning import Fleet
+from coding_jobs_dispatcher.keyring import Keyring
 from coding_jobs_dispatcher.notices.channels import Destinations
 from coding_jobs_dispatcher.roots import checks_of, child_roots, make_root, sources_of
 
@@ -101,8 +103,11 @@ class Planner:
         self._submitter = applicant.submitter
         self._environment = applicant.environment
         self._host_environment = host_environment(self._environment)
-        self._destinations = Destinations(settings, os.environ if applicant.travels else self._environment)
-        self._fleet = Fleet(home, store, settings, applicant)
+        self._keyring = keyring = Keyring(store, vault)
+        self._destinations = Destinations(
+            settings, os.environ if applicant.travels else self._environment, keyring.shared_secret
+        )
+        self._fleet = Fleet(home, store, keyring, settings, applicant)
         self._seal = cache(vault.seal)
         self._seal_plan = cache(Vault(home, for_plans=True).seal)
         self._settings = cache(self._read_settings)
@@ -126,7 +131,12 @@ class Planner:
         return load_roles(files, user_role_files(self._home.config_file, self._environment))
 
     def _prepare_launch(self, agent: str, passed: tuple[tuple[str, str], ...], model: str | None) -> Launch:
-        launch = prepare_launch(agent, self._base_settings, self._environment, dict(passed), model)
+        settings, owner = self._base_settings, self.applicant.owner
+        credentials, folder = (
+            self._keyring.hand_out(owner, agent, needs_of(agent, settings)),
+            own_home(self._home, owner, agent),
+        )
+        launch = prepare_launch(agent, settings, self._environment, dict(passed), model, credentials, folder)
         if launch.credential == "login":  # someone who starts a job is there, and may have logged in again
             self._store.probe_now(launch.credential_id, "login_failed")
         return launch
@@ -283,7 +293,7 @@ class Planner:
             setattr(job, name, value)
         if not draft.resumed and (foreign := draft.inheritance.fork_of) and not find_session(launch, foreign):
             raise BadInput(f"{job.agent} has no session {foreign} here; check the id and --agent.")
-        brief.account = launch.credential_id
+        brief.account = own_account(job.owner, job.agent) if launch.is_users_own else launch.credential_id
         return Fitting.of(job.agent, launch, draft.settings, self._host_environment)
 
     def _apply_options(self, draft: _Draft) -> None:

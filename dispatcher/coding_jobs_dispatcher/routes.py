@@ -154,7 +154,11 @@ def job_routes(home: Home, store: Store, configuration: Configuration) -> APIRou
     @router.get("/status")
     def stack_status(caller: Who) -> StackStatus:
         """A member gets their own figures, and nothing about other users' accounts and channels."""
-        holds = map(describe_hold, store.holds().values()) if caller.is_admin else []
+        holds = [
+            describe_hold(hold)
+            for hold in store.holds().values()
+            if caller.is_admin or hold.credential.startswith(f"{caller.user}/")
+        ]
         return StackStatus(
             version=__version__,
             jobs=store.counts(caller.scope),

@@ -2,31 +2,35 @@
 
 from functools import cache, cached_property
 
-from coding_jobs.agents import CLIS
+from coding_jobs.agents import CLIS, needs_of
 from coding_jobs.confinement.choice import runs_checks
+from coding_jobs.credentials import Needs, own_account
 from coding_jobs.errors import BadInput, Refused
 from coding_jobs.home import Home
 from coding_jobs.models import Job, Worker
 from coding_jobs.plan import Brief
-from coding_jobs.routing import agent_tag
+from coding_jobs.routing import agent_tag, offer_is_usable
 from coding_jobs.settings import Settings
 from coding_jobs.spec import JobSpec, Source
 from coding_jobs.store import Store
 from coding_jobs_dispatcher import members
 from coding_jobs_dispatcher.applicant import Applicant
 from coding_jobs_dispatcher.fleet.repositories import Repository
+from coding_jobs_dispatcher.keyring import Keyring
 from coding_jobs_dispatcher.waiting import nobody_can_run
 
 
 class Fleet:
     """The workers as they are during one request."""
 
-    def __init__(self, home: Home, store: Store, settings: Settings, applicant: Applicant) -> None:
+    def __init__(self, home: Home, store: Store, keyring: Keyring, settings: Settings, applicant: Applicant) -> None:
         self._home = home
         self._store = store
+        self._keyring = keyring
         self._settings = settings
         self._applicant = applicant
         self._has = cache(lambda source_id, commit: Repository(home, applicant.owner, source_id).has(commit))
+        self._needs = cache(self._choose_needs)
         self.obstacle = cache(lambda route: nobody_can_run(self._workers, route))
 
     @cached_property
@@ -53,6 +57,37 @@ class Fleet:
                 raise BadInput(f"The dispatcher has not been sent {source.base}; push it first, as the CLI does.")
         return bool(spec.session_id or not all(source.id for source in sources))
 
+    def _choose_needs(self, agent: str, on: str | None) -> Needs | None:
+        """The mode of the first worker for which the credential is there, a user's own first. None: nobody says."""
+        ours = needs_of(agent, self._settings)
+        able = [
+            (worker, offer)
+            for worker in self._workers
+            if (offer := worker.agents.get(agent)) and on in (None, worker.name, *worker.labels)
+            if (offer_is_usable(offer) if ours.is_own else not offer.problem)
+        ]
+        alive = [offer for worker, offer in able if worker.healthy] or [offer for _, offer in able]
+        choices = [offer.needs.under(ours) for offer in alive] or [ours] * ours.is_own
+        refusals = []
+        for needs in sorted(choices, key=lambda needs: not needs.is_own):
+            try:
+                return self._keyring.hand_out(self._applicant.owner, agent, needs).needs
+            except Refused as refusal:
+                refusals.append(refusal)
+        if refusals:
+            raise refusals[0]
+        return None
+
+    def _settle_credential(self, job: Job, brief: Brief) -> list[str]:
+        """Returns the tags that keep the job to workers with that mode."""
+        needs, ours = self._needs(job.agent, job.on), needs_of(job.agent, self._settings)
+        if not needs:  # it will run in the mode of the worker that takes it, which may be a byo one
+            brief.account = f"{job.owner}/{job.agent}@"
+            return [f"ready:{job.agent}"]
+        brief.account = own_account(job.owner, job.agent) if needs.is_own else f"{job.agent}@"
+        brief.imposed = ours if ours.is_own else Needs(mode=needs.mode)
+        return [] if ours.is_own else [f"{needs.mode}:{job.agent}"]
+
     def fit(self, job: Job, brief: Brief, pinned_to: str | None) -> list[str]:
         """Sets what can be known before a worker has the job. Returns the tags that this worker must have."""
         source, is_cli = job.roots[0].source, job.agent in CLIS
@@ -60,7 +95,6 @@ class Fleet:
         offers = [worker.agents[job.agent] for worker in self._workers if job.agent in worker.agents]
         job.steerable = offers[0].steerable if offers else is_cli
         job.sandbox, job.lease = brief.asked_profile or "auto", self._settings.lease
-        brief.account = f"{job.agent}@"
         if job.workspace == "current":
             pinned_to = source.machine
         if pinned_to and job.failover:
@@ -69,6 +103,7 @@ class Fleet:
             )
         tags = [f"machine:{pinned_to}"] if pinned_to else []
         tags.append(agent_tag(job, bool(job.checks) if self.is_peer(job.agent) else not is_cli or runs_checks(job)))
+        tags += self._settle_credential(job, brief)
         tags += ["full"] * (job.permission_level == "full")
         sources = [root.source for root in job.roots] + [each.source for root in job.roots for each in root.submodules]
         return tags + ["lfs"] * any(

@@ -1,13 +1,15 @@
 """From CHANNEL[:CHAT] and config.toml to something that can send."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 
 from coding_jobs.errors import BadInput
 from coding_jobs.models import Job
-from coding_jobs.settings import ChannelSettings, Settings, expand, variables_in
+from coding_jobs.settings import ChannelSettings, Settings, expand, references_in
 from coding_jobs.validation import did_you_mean
 from coding_jobs_dispatcher.notices.sender import Sender
+
+Secrets = Callable[[str], str | None]  # the operator's, by name
 
 
 def channel_of(destination: str, settings: Settings) -> ChannelSettings:
@@ -21,12 +23,14 @@ def channel_of(destination: str, settings: Settings) -> ChannelSettings:
     return settings.notify[name]
 
 
-def open_sender(destination: str, channel: ChannelSettings, environment: Mapping[str, str]) -> Sender:
+def open_sender(destination: str, channel: ChannelSettings, environment: Mapping[str, str], secrets: Secrets) -> Sender:
     """The senders are imported here, since their libraries take 20 MB that most installations never use."""
     name, colon, chat = destination.partition(":")
     if colon and not chat:
         raise BadInput(f"--notify {destination} names no chat; add one, or leave out the colon.")
-    values = {key: expand(value, environment, f"notify.{name}.{key}") for key, value in channel.texts().items()}
+    values = {
+        key: expand(value, environment, f"notify.{name}.{key}", secrets) for key, value in channel.texts().items()
+    }
     if channel.url:
         from coding_jobs_dispatcher.notices.chats import ChatSender
 
@@ -39,7 +43,8 @@ def open_sender(destination: str, channel: ChannelSettings, environment: Mapping
 class Destinations:
     """Settles where the jobs of one request report to."""
 
-    def __init__(self, settings: Settings, environment: Mapping[str, str]) -> None:
+    def __init__(self, settings: Settings, environment: Mapping[str, str], secrets: Secrets) -> None:
+        self._secrets = secrets
         self._settings = settings
         self._environment = environment
         self._check = cache(self._variables_for)
@@ -64,5 +69,5 @@ class Destinations:
 
     def _variables_for(self, destination: str, inherited: tuple[tuple[str, str], ...]) -> dict[str, str]:
         channel, environment = channel_of(destination, self._settings), {**dict(inherited), **self._environment}
-        open_sender(destination, channel, environment)
-        return {name: environment[name] for text in channel.texts().values() for name in variables_in(text)}
+        open_sender(destination, channel, environment, self._secrets)
+        return {name: environment[name] for text in channel.texts().values() for name in references_in(text)}

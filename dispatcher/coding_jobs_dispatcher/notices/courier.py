@@ -16,6 +16,7 @@ from coding_jobs.store.connection import LONGEST_BLOCK
 from coding_jobs.store.notices import Delivery, Outcome
 from coding_jobs.vault import Vault
 from coding_jobs_dispatcher.configuration import Configuration
+from coding_jobs_dispatcher.keyring import Keyring
 from coding_jobs_dispatcher.notices.channels import channel_of, open_sender
 from coding_jobs_dispatcher.notices.sender import NotDelivered
 from coding_jobs_dispatcher.planner import Inheritance
@@ -32,6 +33,7 @@ class Courier:
     def __init__(self, home: Home, store: Store, configuration: Configuration) -> None:
         self._store = store
         self._vault = Vault(home)
+        self._secrets = Keyring(store, self._vault).shared_secret
         self._configuration = configuration
         self._busy: set[str] = set()
 
@@ -77,7 +79,8 @@ class Courier:
         try:
             channel = channel_of(delivery.destination, self._configuration.current())
             retries = channel.retries
-            open_sender(delivery.destination, channel, self._environment(delivery.notice)).send(delivery.notice)
+            environment = self._environment(delivery.notice)
+            open_sender(delivery.destination, channel, environment, self._secrets).send(delivery.notice)
         except NotDelivered as failure:
             problem, retries, is_denied = str(failure), 0 if failure.is_final else retries, failure.is_denied
             pause = max(pause, min(failure.retry_after, _LONGEST_ASKED_PAUSE))

@@ -13,7 +13,7 @@ from coding_jobs.errors import BadInput
 from coding_jobs.home import Home
 from coding_jobs.models import Job
 from coding_jobs.schedules import Schedule, ScheduleSpec
-from coding_jobs.settings import Settings, variables_in
+from coding_jobs.settings import Settings, references_in
 from coding_jobs.spec import Source
 from coding_jobs_dispatcher import members
 from coding_jobs_dispatcher.access import Caller
@@ -96,7 +96,7 @@ def _sources_elsewhere(home: Home, caller: Caller, spec: ScheduleSpec, planned: 
 def _needed(settings: Settings, environment: Mapping[str, str], passed: list[str]) -> dict[str, str]:
     names = [*passed, *(f"CODING_JOBS_{setting.upper()}" for setting in Settings.model_fields)]
     channels = [text for channel in settings.notify.values() for text in channel.texts().values()]
-    names += [name for text in channels for name in variables_in(text)]
+    names += [name for text in channels for name in references_in(text)]
     named = {name: environment[name] for name in names if name in environment}
     return variables_for_later(settings, environment) | named
 

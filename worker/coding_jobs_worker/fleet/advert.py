@@ -6,9 +6,10 @@ import socket
 import time
 
 from coding_jobs import __version__
-from coding_jobs.agents import CLIS, agent_names, prepare_launch
+from coding_jobs.agents import CLIS, agent_names, needs_of, trial_launch
 from coding_jobs.confinement.choice import floor_of
 from coding_jobs.confinement.probe import sandbox_problem
+from coding_jobs.credentials import Needs
 from coding_jobs.disk import disk_nearly_full
 from coding_jobs.errors import CodingJobsError
 from coding_jobs.home import Home
@@ -20,16 +21,24 @@ _FRESH_SECONDS = 15  # a login or an install shows after this long
 
 
 def _offer(agent: str, settings: Settings) -> Offer:
+    login_problem = None
     try:
-        launch = prepare_launch(agent, settings, os.environ, {})
+        launch = trial_launch(agent, settings, os.environ)
     except CodingJobsError as error:
-        return Offer(steerable=agent in CLIS, problem=str(error))
+        login_problem = str(error)
+        try:
+            launch = trial_launch(agent, settings, os.environ, Needs(mode="byo_key"))
+        except CodingJobsError:
+            return Offer(steerable=agent in CLIS, problem=login_problem)
     needs, floor = CLIS[agent].sandbox_programs if agent in CLIS else (), floor_of(agent, settings)
     auto, strict = (sandbox_problem(launch.environment["PATH"], needs, is_strict) for is_strict in (False, True))
+    floor_problem = strict if floor == "strict" else None
     return Offer(
         steerable=launch.driver != COMMAND_DRIVER,
         is_peer=launch.driver == PEER_DRIVER,
-        problem=strict if floor == "strict" else None,
+        problem=floor_problem or login_problem,
+        lacks_only_login=bool(login_problem and not floor_problem),
+        needs=needs_of(agent, settings),
         sandbox_problem=None if floor == "none" else auto,
         strict_problem=strict,
     )
