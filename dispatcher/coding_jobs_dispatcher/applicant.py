@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from coding_jobs.errors import BadInput
+from coding_jobs.errors import BadInput, Forbidden
 from coding_jobs.models import Job
 from coding_jobs.spec import Submitter
 from coding_jobs.users import is_user_name
@@ -28,6 +28,10 @@ class Applicant(NamedTuple):
 
     def following(self, job: Job) -> "Applicant":
         """For a job that goes on from `job`. It stays its owner's, and under that owner's rules, whoever asks."""
+        if self.is_member and not job.travels:
+            raise Forbidden(
+                f"{job.id} works in a repository on the dispatcher's machine; only an admin can go on with it."
+            )
         submitter = self.submitter
         if submitter.machine and not job.travels:  # the caller sent none of the variables that such a job starts with
             submitter = submitter.model_copy(update={"environment": {**os.environ, **(submitter.environment or {})}})

@@ -1,6 +1,6 @@
 """What a member's request may not name. Their jobs run on machines, and with keys, that are not theirs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
 
 from coding_jobs.errors import Forbidden
@@ -24,10 +24,12 @@ def check_new_job(spec: JobSpec) -> None:
         raise Forbidden(f"You have no job with the session {spec.session_id}; leave out --session-id.")
 
 
-def check_source(caller: Caller, source: Source) -> None:
+def check_source(caller: Caller, source: Source, names_of: Callable[[str], list[str] | None]) -> None:
+    """`names_of` gives the names that a repository was first sent under, which a request cannot change."""
     if not source.id:
         raise Forbidden("A member cannot name a path on a worker; start the job with the CLI, or give a granted URL.")
-    if not caller.is_granted(source.names):
+    stored = [names_of(each) or [] for each in (source.id, *(module.id for module in source.submodules))]
+    if not all(map(caller.is_granted, [source.names, *stored])):
         raise Forbidden(f"This token is not for {source.url or source.repo}, but for {', '.join(caller.repos)}.")
 
 

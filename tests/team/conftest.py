@@ -27,11 +27,7 @@ class Answer(NamedTuple):
 
 
 class Team(Fleet):
-    """A dispatcher without TLS, and one worker, w."""
-
-    def __init__(self, playground, model):
-        super().__init__(playground, model)
-        self.box = self.worker("w", "--slots", "2").machine
+    """A dispatcher without TLS. The shared one has the worker w, on the machine `box`."""
 
     def user(self, name, access="member", repos=()):
         """No two tests share a user."""
@@ -79,6 +75,10 @@ class Team(Fleet):
         connection.request(method, path, body if body is None or isinstance(body, bytes) else json.dumps(body), headers)
         return connection.getresponse()
 
+    def document(self):
+        with self.send(self.hub.home.secret("api-token"), "GET", "/openapi.json") as response:
+            return json.load(response)
+
     def call(self, token, method, path, body=None, headers=None):
         with self.send(token, method, f"/api/v1{path}", body, headers) as response:
             return Answer(response.status, response.read().decode(errors="replace"))
@@ -89,8 +89,11 @@ def shared_team(playground):
     need("bwrap")
     with ScriptedModel() as model:
         team = Team(playground, model)
-        yield team
-        team.close()
+        try:
+            team.box = team.worker("w", "--slots", "2").machine
+            yield team
+        finally:
+            team.close()
 
 
 @pytest.fixture

@@ -30,6 +30,7 @@ class Fleet:
         self._settings = settings
         self._applicant = applicant
         self._has = cache(lambda source_id, commit: Repository(home, applicant.owner, source_id).has(commit))
+        self._names = cache(lambda source_id: Repository(home, applicant.owner, source_id).names())
         self._needs = cache(self._choose_needs)
         self.obstacle = cache(lambda route: nobody_can_run(self._workers, route))
 
@@ -52,7 +53,7 @@ class Fleet:
         """Whether a new job needs something that only its submitter's machine has. Refuses code that never came."""
         for source in sources:
             if self._applicant.is_member:
-                members.check_source(self._applicant.caller, source)
+                members.check_source(self._applicant.caller, source, self._names)
             if source.id and spec.workspace != "current" and not self._has(source.id, source.base):
                 raise BadInput(f"The dispatcher has not been sent {source.base}; push it first, as the CLI does.")
         return bool(spec.session_id or not all(source.id for source in sources))
@@ -92,6 +93,8 @@ class Fleet:
         """Sets what can be known before a worker has the job. Returns the tags that this worker must have."""
         source, is_cli = job.roots[0].source, job.agent in CLIS
         assert source
+        if ":" in job.agent:  # it would read as another tag of the route
+            raise BadInput(f"{job.agent!r} is not an agent's name; `coding-jobs workers list` shows the agents.")
         offers = [worker.agents[job.agent] for worker in self._workers if job.agent in worker.agents]
         job.steerable = offers[0].steerable if offers else is_cli
         job.sandbox, job.lease = brief.asked_profile or "auto", self._settings.lease
