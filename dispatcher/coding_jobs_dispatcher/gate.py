@@ -25,6 +25,7 @@ MAX_BODY_BYTES = 64_000_000  # a full batch with prompts of a few pages
 MAX_TRANSFER_BYTES = 10_000_000_000
 _TOO_LARGE = "The request is over the limit of 64 MB; put large material in a file and name that file in the prompt."
 _TRANSFER_TOO_LARGE = "The transfer is over the limit of 10 GB; run the job on the machine that has the repository."
+_NO_TOKEN = "The token is missing, wrong or revoked; get one with `coding-jobs token create`."
 _GUARDED = ("/api/", "/openapi.json", "/metrics")
 _TRANSFERS = re.compile(r"/api/v1/(repositories/[^/]+/[^/]+/(git-receive-pack|lfs/[^/]+)|jobs/[^/]+/sessions/[^/]+)")
 _ONLY_READS = re.compile(r"/api/v1/(jobs/(lookup|unfinished)|repositories/[^/]+/[^/]+/git-upload-pack)")
@@ -43,8 +44,10 @@ class OpenRequests:
 
     def __init__(self) -> None:
         self.tasks: dict[asyncio.Future[None], str] = {}
+        self.revoked: set[str] = set()  # for a request whose token was being looked up just then
 
     def end_those_of(self, revoked: str) -> None:
+        self.revoked.add(revoked)
         for task, used in self.tasks.items():
             if used == revoked and task is not asyncio.current_task():
                 task.cancel()
@@ -60,7 +63,7 @@ class _Exchange:
         is_transfer = _TRANSFERS.fullmatch(scope["path"])
         self._room = MAX_TRANSFER_BYTES if is_transfer else MAX_BODY_BYTES
         self._too_large = TooLarge(_TRANSFER_TOO_LARGE if is_transfer else _TOO_LARGE)
-        self._is_stream = self._is_refused = False
+        self._is_stream = self._is_refused = self._has_begun = False
         self.status = 500
 
     async def run(self, app: ASGIApp) -> None:
@@ -71,6 +74,11 @@ class _Exchange:
         finally:
             self._streams[self._user] -= self._is_stream
 
+    async def end_as_revoked(self) -> None:
+        """An answer that has begun is cut off, so that nobody takes it for whole."""
+        if not self._has_begun:
+            await error_response(Unauthorized(_NO_TOKEN))(self._scope, self._receive, self._send_and_count)
+
     async def _receive_within_limit(self) -> Message:
         message = await self._receive()
         self._room -= len(message.get("body", b""))
@@ -80,7 +88,7 @@ class _Exchange:
 
     async def _send_and_count(self, message: Message) -> None:
         if message["type"] == "http.response.start":
-            self.status = message["status"]
+            self.status, self._has_begun = message["status"], True
             if Headers(raw=message["headers"]).get("content-type", "").startswith("text/event-stream"):
                 self._is_stream, self._is_refused = True, self._streams[self._user] >= self._most_streams
                 self._streams[self._user] += 1
@@ -133,8 +141,11 @@ class Gate:
         task = asyncio.ensure_future(exchange.run(app))
         self._open.tasks[task] = caller.token_id
         try:
-            with suppress(asyncio.CancelledError):
-                await task
+            await task
+        except asyncio.CancelledError:
+            if caller.token_id not in self._open.revoked:
+                raise
+            await exchange.end_as_revoked()
         finally:
             del self._open.tasks[task]
 
@@ -145,8 +156,8 @@ class Gate:
         if named == BUILT_IN or any(hmac.compare_digest(named, own) for own in self._own_ids):
             return THE_OPERATOR
         try:
-            if named and (stored := await self._feed.token(named)):
+            if named and (stored := await self._feed.token(named)) and named not in self._open.revoked:
                 return Caller.of(stored)
         except OUTAGES:
             raise Unreachable("The dispatcher cannot reach Redis; `coding-jobs status` shows the services.") from None
-        raise Unauthorized("The token is missing, wrong or revoked; get one with `coding-jobs token create`.")
+        raise Unauthorized(_NO_TOKEN)

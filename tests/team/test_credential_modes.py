@@ -155,12 +155,22 @@ def test_a_users_login_is_unpacked_for_their_job_alone_and_its_refresh_is_kept(t
     assert (NEW_REFRESH_TOKEN if can(agent, REFRESH_IN_PLACE) else OLD_REFRESH_TOKEN) in stored
 
 
-def test_codex_makes_the_login_itself_and_other_things_are_refused(team):
+def test_codex_itself_logs_in_at_a_stand_in_and_the_users_own_folder_stays_as_it_was(team, new_site):
     need("codex")
-    ann = team.user("ann")
-    ann.cli("login", "codex", "--", "--help", code=1)
-    assert (
-        "not a login of opencode" in ann.cli("login", "opencode", input='{"x": {"type": "wellknown"}}', code=2).stderr
-    )
+    ann, vendor = team.user("ann"), new_site()
+    pages = {
+        "/api/accounts/deviceauth/usercode": {"device_auth_id": "d", "user_code": "ABCD-1234", "interval": "0"},
+        "/api/accounts/deviceauth/token": dict.fromkeys(["authorization_code", "code_challenge", "code_verifier"], "x"),
+        "/oauth/token": {"id_token": "e30.e30.x", "access_token": "any", "refresh_token": NEW_REFRESH_TOKEN},
+    }
+    vendor.pages |= {path: json.dumps(page).encode() for path, page in pages.items()}
+    done = ann.cli("login", "codex", "--json", "--", "--device-auth", "--experimental_issuer", vendor.url)
+    assert "ABCD-1234" in done.stderr and json.loads(done.stdout)["name"] == "codex"
+    assert team.keyring.login(ann.user, "codex").login.file["tokens"]["refresh_token"] == NEW_REFRESH_TOKEN
+    assert files_with(NEW_REFRESH_TOKEN, ann.folder) == []
+    ann.cli("logout", "codex")
+
+    # Such an entry would make OpenCode fetch settings, and run what they name.
+    assert "not a login" in ann.cli("login", "opencode", input='{"x": {"type": "wellknown"}}', code=2).stderr
     assert team.call(ann.token, "PUT", "/logins/gemini", {"token": "any"}).status == 422
     assert ann.api.credentials("logins") == []

@@ -2,7 +2,7 @@
 
 import subprocess
 from contextlib import suppress
-from http.client import IncompleteRead
+from http.client import HTTPConnection, IncompleteRead
 
 from coding_jobs.trust import token_id
 from tests.support.receiver import Receiver
@@ -18,6 +18,8 @@ def test_a_token_is_stored_hashed_its_actions_are_recorded_and_revoking_it_ends_
     assert files_with(ann.token, team.hub.home.data) == [] != files_with(token_id(ann.token), team.hub.home.data)
     paths = [f"/api/v1/jobs/{job_id}/events", "/api/v1/notices/feed?origin=chat"]
     streams = [team.send(ann.token, "GET", path) for path in paths]
+    upload = HTTPConnection(team.url.partition("://")[2], timeout=60)
+    upload.request("POST", "/api/v1/jobs", b"{", {"Authorization": f"Bearer {ann.token}", "Content-Length": "2"})
     following = ann.spawn("logs", job_id, "--follow", env={"CODING_JOBS_TOKEN": ann.token})
     assert "queued" in following.stdout.readline()
 
@@ -25,6 +27,8 @@ def test_a_token_is_stored_hashed_its_actions_are_recorded_and_revoking_it_ends_
     for stream in streams:
         with stream, suppress(IncompleteRead):
             stream.read()  # which would time out if it were still open
+    assert upload.getresponse().status == 401
+    upload.close()
     assert "revoked" in following.communicate(timeout=60)[1] and following.returncode == 1
     assert ann.show(job_id)["status"] == "queued"  # her other token, and her job, are as they were
     hers = [
@@ -32,7 +36,11 @@ def test_a_token_is_stored_hashed_its_actions_are_recorded_and_revoking_it_ends_
         for each in team.hub.json("actions")
         if each["user"] == ann.user
     ]
-    assert hers == [("DELETE /api/v1/holds", None, 403), ("POST /api/v1/jobs", job_id, 201)]
+    assert hers == [
+        ("POST /api/v1/jobs", None, 401),
+        ("DELETE /api/v1/holds", None, 403),
+        ("POST /api/v1/jobs", job_id, 201),
+    ]
     assert "Traceback" not in team.dispatcher.log.read_text()
 
 

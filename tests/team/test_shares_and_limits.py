@@ -1,6 +1,7 @@
 """Fair shares, daily budgets, and each stated limit."""
 
 from contextlib import ExitStack
+from functools import reduce
 
 from coding_jobs.credentials import MAX_SECRET_CHARACTERS, MOST_SECRETS
 from coding_jobs.text import MAX_PROMPT_BYTES
@@ -58,6 +59,9 @@ def test_each_limit_is_refused_clearly_and_for_that_user_alone(team):
 
     queued = team.start(ann, "x" * MAX_PROMPT_BYTES, on="nowhere")
     refuses(team.try_to_start(ann, "x" * (MAX_PROMPT_BYTES + 1)), 422, "2 MB")
+    deep = reduce(lambda inner, _: {"not": inner}, range(400), {})
+    refuses(team.try_to_start(ann, "true", output_schema=deep), 422, "50 deep")
+    refuses(team.try_to_start(ann, "true", output_schema={"title": "\ud800"}), 422, "not UTF-8")
     refuses(team.try_to_start(ann, "true", on="nowhere", best_of=2), 429, "max_queued")
     team.start(ann, "true", on="nowhere")
     refuses(team.try_to_start(ann, "true"), 429, "max_queued")

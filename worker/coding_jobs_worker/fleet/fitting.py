@@ -40,7 +40,7 @@ def fit(home: Home, job: Job, brief: Brief, token: str) -> Fitted:
         folder = own_home(home, job.owner, job.agent)
         launch = prepare_launch(job.agent, settings, os.environ, brief.passed_variables, job.model, credentials, folder)
         changes = fit_job(job, brief, launch, settings)
-    except CodingJobsError as error:
+    except (CodingJobsError, OSError) as error:
         nothing = Launch(driver=COMMAND_DRIVER, argv=[], environment={})
         return Fitted(
             Plan.joined(brief, Fitting.of(job.agent, nothing, Settings(), host)), {}, f"On {job.worker}: {error}"
