@@ -14,6 +14,7 @@ from tests.support.machine import AGENTS, write_files
 from tests.support.programs import need
 from tests.support.sites import Site
 from tests.support.waiting import until
+from tests.team.conftest import Team
 from tests.team.test_secrets import files_with
 
 
@@ -74,6 +75,24 @@ def test_a_command_gets_its_users_key_or_token_and_not_the_operators(team):
     assert "coding-jobs login tool" in team.try_to_start(ann, show, agent="tool").text
     ann.cli("login", "tool", input="her token\n")
     assert shown() == "her token,her other,"
+
+
+def test_where_workers_differ_a_job_keeps_to_the_mode_that_it_started_with(playground, model, request):
+    team, tool = Team(playground, model), 'agents.tool.command = ["sh"]\n'
+    request.addfinalizer(team.close)
+    ann, bob = team.user("ann"), team.user("bob")
+    ann.api.put_credential("secrets", "tool", {"value": "her key"})
+    early = team.start(bob, "true", agent="tool", on="own")  # before any worker has said its mode
+    team.worker("own", settings=f'{tool}agents.tool.mode = "byo_key"\n', wait=False)
+    team.worker("shared", settings=tool)
+    assert "secret set tool" in bob.wait(early, "failed")["error"]
+    assert bob.wait(team.start(bob, "true", agent="tool"))["worker"] == "shared"
+    assert team.try_to_start(bob, "true", agent="tool", on="own").status == 409
+    team.hub.api.tell_worker("own", "scale", {"slots": 0})
+    hers = team.start(ann, 'test "$AGENT_CREDENTIAL"', agent="tool")
+    assert "runs tool as technical_user" in team.call(ann.token, "POST", f"/jobs/{hers}/move", {"to": "shared"}).text
+    team.hub.api.tell_worker("own", "scale", {"slots": 1})
+    assert ann.wait(hers)["worker"] == "own"
 
 
 def test_a_worker_with_no_login_runs_on_tokens_and_one_users_limit_holds_no_other(team):

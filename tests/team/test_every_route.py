@@ -126,8 +126,8 @@ def test_every_route_with_every_kind_of_token(team):
         "admin": team.token("boss"),
     }
     team.hub.api.revoke_tokens(tokens["revoked"])
-    ann.api.put_credential("secrets", "key-of-ann", {"value": "any"})
-    ann.api.put_credential("logins", "login-of-ann", {"token": "any"})
+    ann.api.put_credential("secrets", "key.of.ann", {"value": "any"})
+    ann.api.put_credential("logins", "login.of.ann", {"token": "any"})
     things = things_of(team, ann, next(numbers))
     assert team.send(None, "GET", "/openapi.json").status == _NOBODY
     documented = {
@@ -153,5 +153,5 @@ def test_every_route_with_every_kind_of_token(team):
     for sign in ("cj_", "wt_", "hers"):
         assert sign in shown["owner"] and sign in shown["viewer"] and sign in shown["admin"]
         assert sign not in shown["stranger"].replace("others", "") and sign not in shown["elsewhere"]
-    assert "-of-ann" in shown["owner"] and "-of-ann" not in shown["stranger"] + shown["admin"]
+    assert ".of.ann" in shown["owner"] and ".of.ann" not in shown["stranger"] + shown["admin"]
     assert ann.user not in shown["stranger"]

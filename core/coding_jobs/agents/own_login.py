@@ -13,12 +13,14 @@ from coding_jobs.agents.model_choice import model_choice
 from coding_jobs.credentials import Login
 from coding_jobs.errors import BadInput, Refused
 from coding_jobs.plan import Launch
+from coding_jobs.validation import depth_of
 
 COMMAND_VARIABLE = "AGENT_CREDENTIAL"  # a command agent's key or token
 _FOLDERS = re.compile(
     r"HOME|XDG_\w+_HOME|CLAUDE_(SECURESTORAGE_)?CONFIG_DIR|CODEX_HOME|GEMINI_CLI_HOME|OPENCODE_CONFIG"
 )
 _PLAIN_URL = re.compile(r"https?://[^@?]*")
+_DEEPEST = 10
 _GOOGLE_FIELDS = ("access_token", "refresh_token", "id_token", "expiry_date", "scope", "token_type")
 
 
@@ -75,7 +77,7 @@ def checked_login(agent: str, login: Login) -> Login:
         case "opencode":
             entries = {name: entry for name, entry in file.items() if isinstance(entry, dict)}
             file = {name: entry for name, entry in entries.items() if entry.get("type") in ("oauth", "api")}
-    if not kind or not file:
+    if not kind or not file or depth_of(file) > _DEEPEST:
         raise BadInput(f"That is not a login of {agent}; `coding-jobs login {agent}` makes one.")
     return Login(file=file)
 

@@ -67,7 +67,9 @@ class Fleet:
             if (offer := worker.agents.get(agent)) and on in (None, worker.name, *worker.labels)
             if (offer_is_usable(offer) if ours.is_own else not offer.problem)
         ]
-        alive = [offer for worker, offer in able if worker.healthy] or [offer for _, offer in able]
+        alive = [offer for worker, offer in able if worker.healthy and not worker.draining] or [
+            offer for _, offer in able
+        ]
         choices = [offer.needs.under(ours) for offer in alive] or [ours] * ours.is_own
         refusals = []
         for needs in sorted(choices, key=lambda needs: not needs.is_own):
