@@ -95,7 +95,7 @@ def test_where_workers_differ_a_job_keeps_to_the_mode_that_it_started_with(playg
     assert ann.wait(hers)["worker"] == "own"
 
 
-def test_a_worker_with_no_login_runs_on_tokens_and_one_users_limit_holds_no_other(team):
+def test_a_worker_with_no_login_runs_on_tokens_and_one_users_hold_is_no_others(team):
     need(*AGENTS["claude-code"])
     lines = f'agents.claude-code.extra_env.ANTHROPIC_BASE_URL = "{team.model.url}"\n'
     team.configure_worker(
@@ -104,10 +104,16 @@ def test_a_worker_with_no_login_runs_on_tokens_and_one_users_limit_holds_no_othe
     until(lambda: team.hub.api.workers()[0]["agents"]["claude-code"]["problem"])
     team.hub.configure('agents.claude-code.mode = "byo_subscription"\n')
     ann, bob = team.user("ann"), team.user("bob")
-    ann.cli("login", "claude-code", input="sk-used-up\n")
+    login = {"accessToken": "sk-expired", "expiresAt": 2**42, "scopes": ["user:inference"]}
+    ann.api.put_credential("logins", "claude-code", {"file": {"claudeAiOauth": login}})
     bob.api.put_credential("logins", "claude-code", {"token": "sk-of-bob"})
-    team.model.intercept = lambda request: Fail(429) if "sk-used-up" in keys_in(request) else None
-    held = team.start(ann, "Go", agent="claude-code")
+    failures = {"Bearer sk-expired": Fail(401), "Bearer sk-used-up": Fail(429)}
+    team.model.intercept = lambda request: failures.get(request.headers["authorization"])
+    held = team.start(ann, "Go", agent="claude-code", submitter={"origin": "chat"})
+    (notice,) = until(ann.api.notices)
+    assert notice["next_command"] == "coding-jobs login claude-code"
+    assert notice["next_command"] in ann.show(held)["waiting_for"]
+    ann.cli("login", "claude-code", input="sk-used-up\n")
     until(lambda: "usage limit" in (ann.show(held)["waiting_for"] or ""))
     assert len(ann.api.status()["holds"]) == 1 and bob.api.status()["holds"] == []
     bob.wait(team.start(bob, "Go", agent="claude-code"))
