@@ -55,7 +55,7 @@ def notice(**fields):
 
 
 def sender(config, destination):
-    return open_sender(destination, channel_of(destination, parse_settings(config, "config.toml")), {})
+    return open_sender(destination, channel_of(destination, parse_settings(config, "config.toml")), {}, {}.get)
 
 
 def send(url, destination="team", **fields):

@@ -60,6 +60,9 @@ _COMMANDS = {
         "workers": ("workers:app", "List, drain and scale the workers."),
         "move": ("workers:move", "Move a job to another worker, with its files and its session."),
         "token": ("users:app", "Make, list and revoke the tokens of users and workers."),
+        "secret": ("credentials:app", "Store, list and remove your keys and other secrets."),
+        "login": ("credentials:login", "Store your own subscription's login for an agent, or a token from stdin."),
+        "logout": ("credentials:logout", "Remove the login that you have stored for an agent."),
         "actions": ("users:actions", "List who did what, newest first."),
     },
     "This machine": {

@@ -204,6 +204,16 @@ class Api:
         named = token_id(named.strip()) if named.strip().startswith("cjt_") else named  # a token must not be in a URL
         return list(self.transport.request("DELETE", _named("tokens", named)))
 
+    def credentials(self, kind: str, shared: bool = False) -> list[Json]:
+        """`kind` is secrets or logins."""
+        return list(self.transport.request("GET", f"/{kind}", query={"shared": shared}))
+
+    def put_credential(self, kind: str, name: str, body: Json, shared: bool = False) -> Json:
+        return dict(self.transport.request("PUT", _named(kind, name), body, {"shared": shared}))
+
+    def remove_credential(self, kind: str, name: str, shared: bool = False) -> Json:
+        return dict(self.transport.request("DELETE", _named(kind, name), query={"shared": shared}))
+
     def actions(self, limit: int) -> Iterator[Json]:
         return self._pages("/actions", {}, limit, "actions")
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, computed_field
 
+from coding_jobs.credentials import Needs
 from coding_jobs.spec import CommitId, PermissionLevel, Priority, Profile, WorkspaceKind
 from coding_jobs.states import ENDINGS, Status
 from coding_jobs.validation import Strict, Word
@@ -346,6 +347,8 @@ class Offer(BaseModel):
     steerable: bool = True
     is_peer: bool = False
     problem: str | None = None  # why it cannot run it
+    lacks_only_login: bool = False  # in spite of `problem`, it can run it on a user's own credential
+    needs: Needs = Needs()
     sandbox_problem: str | None = None  # why it cannot let it run commands
     strict_problem: str | None = None
 

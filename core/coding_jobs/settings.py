@@ -2,12 +2,13 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 
+from coding_jobs.credentials import Mode
 from coding_jobs.errors import BadInput
 from coding_jobs.hosts import HostRule
 from coding_jobs.spec import FixRounds, Profile
@@ -64,7 +65,7 @@ class AgentSettings(Strict):
     command: list[str] | None = Field(None, min_length=1)
     peer: str | None = None
     peer_agent: Annotated[Word, AnyCase] | None = None
-    mode: Annotated[Literal["technical_user"], AnyCase] = "technical_user"
+    mode: Annotated[Mode, AnyCase] = "technical_user"
     api_key: str | None = None
     extra_env: dict[str, str] = {}
     sandbox: Annotated[Literal["auto", "strict", "none"], AnyCase] | None = None
@@ -200,16 +201,21 @@ def parse_repo_settings(text: str) -> RepoSettings:
     return _parse(RepoSettings, text, ".coding-jobs.toml")
 
 
-def variables_in(value: str) -> list[str]:
-    return [name for kind, name in _REFERENCE.findall(value) if kind == "env"]
+def references_in(value: str, wanted: Literal["env", "secret"] = "env") -> list[str]:
+    return [name for kind, name in _REFERENCE.findall(value) if kind == wanted]
 
 
-def expand(value: str, environment: Mapping[str, str], setting: str) -> str:
-    """Replace each `${env:NAME}`."""
+def expand(value: str, environment: Mapping[str, str], setting: str, secret: Callable[[str], str | None]) -> str:
+    """Replace each `${env:NAME}` and `${secret:NAME}`."""
 
     def look_up(reference: re.Match[str]) -> str:
+        if reference[1] == "secret":
+            if not (found := secret(reference[2])):
+                fix = f"coding-jobs secret set {reference[2]} --shared"
+                raise BadInput(f"{setting} needs a secret that is not set; an admin runs `{fix}`.")
+            return found
         if reference[1] != "env":
-            raise BadInput(f"{setting} uses {reference[0]}, which is not supported; write ${{env:NAME}}.")
+            raise BadInput(f"{setting} uses {reference[0]}; write ${{env:NAME}} or ${{secret:NAME}}.")
         if not environment.get(reference[2]):
             raise BadInput(f"{setting} needs the variable {reference[2]}, which is not set; export it first.")
         return environment[reference[2]]

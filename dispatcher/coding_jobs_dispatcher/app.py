@@ -6,6 +6,7 @@ import redis
 from fastapi import FastAPI, Request, Security
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
+from pydantic_core import PydanticSerializationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
@@ -17,11 +18,14 @@ from coding_jobs.spec import JobSpec
 from coding_jobs.store import Store
 from coding_jobs.store.feed import Feed
 from coding_jobs.validation import explain
+from coding_jobs.vault import Vault
 from coding_jobs_dispatcher.configuration import Configuration
+from coding_jobs_dispatcher.credential_routes import credential_routes
 from coding_jobs_dispatcher.fleet.files import file_routes
 from coding_jobs_dispatcher.fleet.git_routes import git_routes
 from coding_jobs_dispatcher.fleet.worker_routes import worker_routes
 from coding_jobs_dispatcher.gate import Gate, OpenRequests, error_response
+from coding_jobs_dispatcher.keyring import Keyring
 from coding_jobs_dispatcher.notices.routes import notice_routes
 from coding_jobs_dispatcher.routes import job_routes
 from coding_jobs_dispatcher.schedules.routes import schedule_routes
@@ -44,6 +48,8 @@ def _as_ours(error: Exception) -> CodingJobsError:
             return NotFound("There is no such route; /openapi.json lists them.")
         case HTTPException():
             return BadInput(f"{error.detail}; /openapi.json describes the API.")
+        case PydanticSerializationError():  # JSON can spell half a character, which cannot be stored
+            return BadInput("The request holds text that is not UTF-8; convert it to UTF-8.")
         case ClientDisconnect():
             return BadInput("The request was cut short; send it again.")
         case OSError():
@@ -72,6 +78,7 @@ def create_app(home: Home, store: Store, configuration: Configuration, certifica
         worker_routes(home, store),
         git_routes(home),
         file_routes(home, store),
+        credential_routes(store, Keyring(store, Vault(home))),
         user_routes(store, open_requests, certificate),
     ):
         app.include_router(router, prefix="/api/v1")
@@ -79,4 +86,5 @@ def create_app(home: Home, store: Store, configuration: Configuration, certifica
     app.add_middleware(Gate, own_tokens, Feed(home.redis_url()), configuration, open_requests)
     for kind in (CodingJobsError, RequestValidationError, HTTPException, redis.RedisError, ClientDisconnect, OSError):
         app.add_exception_handler(kind, _handle)
+    app.add_exception_handler(PydanticSerializationError, _handle)
     return app

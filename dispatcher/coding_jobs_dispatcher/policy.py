@@ -13,9 +13,10 @@ from coding_jobs.roles.catalog import Role
 from coding_jobs.settings import Settings
 from coding_jobs.spec import FollowUp, PermissionLevel, Profile
 from coding_jobs.text import one_line
+from coding_jobs.validation import depth_of
 
 _BACKGROUND_TIMEOUT, _ATTENDED_TIMEOUT = 3600, 900
-_MAX_SCHEMA_BYTES = 100_000
+_MAX_SCHEMA_BYTES, _DEEPEST_SCHEMA = 100_000, 50
 
 
 def choose_level(options: FollowUp, settings: Settings, resumed: Job | None, warnings: list[str]) -> PermissionLevel:
@@ -94,6 +95,8 @@ def check_output_schema(schema: dict[str, Any]) -> None:
 
     if len(json.dumps(schema)) > _MAX_SCHEMA_BYTES:
         raise BadInput("The output schema is over the limit of 100 kB; ask for a simpler answer.")
+    if depth_of(schema) > _DEEPEST_SCHEMA:
+        raise BadInput(f"The output schema is nested more than {_DEEPEST_SCHEMA} deep; ask for a simpler answer.")
     if not isinstance(schema.get("$schema", ""), str):
         raise BadInput("The output schema's $schema is not a URL; fix it, or leave it out.")
     try:

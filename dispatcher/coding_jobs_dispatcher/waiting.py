@@ -4,6 +4,7 @@ import time
 from datetime import datetime
 
 from coding_jobs.agents import CLIS
+from coding_jobs.credentials import is_own_account
 from coding_jobs.models import Hold, Job, Request, Worker
 from coding_jobs.routing import account_on, why_not
 from coding_jobs.store import Store
@@ -13,6 +14,8 @@ from coding_jobs_dispatcher.configuration import Configuration
 
 def describe_hold(hold: Hold) -> str:
     when = datetime.fromtimestamp(max(hold.until or 0, time.time())).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
+    if hold.reason == "login_failed" and is_own_account(hold.credential):
+        return f"The login of {hold.credential.partition('/')[0]} has expired; run `coding-jobs login {hold.agent}`."
     if hold.reason == "login_failed":
         fix = f"run `{CLIS[hold.agent].login}`, then `coding-jobs lift`"
         return f"The login of {hold.agent} on {hold.credential.partition('@')[2] or 'this machine'} has expired; {fix}."

@@ -71,7 +71,7 @@ def run_attempt(machine: Machine, job_id: str, journal: int) -> None:
     def runner_for(claim: Claim, recorder: Recorder) -> Runner:
         stored, job = machine.vault.open(claim.sealed_plan), localize(claim.job, home)
         fitted = (
-            fit(home, job, Brief.model_validate_json(stored))
+            fit(home, job, Brief.model_validate_json(stored), claim.token)
             if job.travels
             else Fitted(Plan.model_validate_json(stored))
         )

@@ -5,18 +5,11 @@ import re
 from typing import Any
 
 from coding_jobs.text import one_line
+from coding_jobs.validation import depth_of
 from coding_jobs_worker.verdict import MAX_RESULT_CHARACTERS
 
 _DEEPEST = 100  # the job's record holds the answer, and must stay readable
 _FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)\n[ \t]*```", re.DOTALL)
-
-
-def _depth(value: object) -> int:
-    depth, level = 0, [value]
-    while level := [each for each in level if isinstance(each, list | dict)]:
-        depth += 1
-        level = [item for each in level for item in (each.values() if isinstance(each, dict) else each)]
-    return depth
 
 
 def demand(schema: dict[str, Any]) -> str:
@@ -38,7 +31,7 @@ def parse_output(answer: str, schema: dict[str, Any]) -> object:
         json.dumps(value, allow_nan=False)
     except (ValueError, RecursionError):
         raise ValueError("it is not JSON") from None
-    if _depth(value) > _DEEPEST:
+    if depth_of(value) > _DEEPEST:
         raise ValueError(f"it is nested more than {_DEEPEST} deep")
     validator = validators.validator_for(schema)(schema, registry=Registry())  # an empty registry fetches no $ref
     try:

@@ -38,6 +38,7 @@ from coding_jobs_worker.sandbox.job_sandbox import JobSandbox, SandboxError
 from coding_jobs_worker.sandbox.registries import Project, read_project
 from coding_jobs_worker.setup import set_up
 from coding_jobs_worker.suspension import hold_for
+from coding_jobs_worker.user_login import users_login
 from coding_jobs_worker.verdict import CANCELLED, MAX_RESULT_CHARACTERS, Stop, Verdict, failure
 from coding_jobs_worker.verification import Verifier
 from coding_jobs_worker.waiting import first_of
@@ -167,6 +168,8 @@ class Runner:
         with closing(JobSandbox(self._home, self._plan, self._progress, project)) as sandbox:
             assignment = Assignment(self._plan, self._progress, sandbox, control, message)
             async with AsyncExitStack() as alongside:
+                login = users_login(self._home, self._job, self._plan, self._token, control.stopped.done)
+                await alongside.enter_async_context(login)
                 if self._travel:
                     alongside.callback(asyncio.ensure_future(self._send_snapshots(self._travel, control)).cancel)
                 if self._plan.launch.driver == PEER_DRIVER:

@@ -11,7 +11,7 @@ from typing import Annotated, Literal, NamedTuple
 
 import typer
 
-from coding_jobs.agents import CLIS, agent_names, find_program, prepare_launch
+from coding_jobs.agents import CLIS, agent_names, find_program, trial_launch
 from coding_jobs.confinement.probe import sandbox_problem
 from coding_jobs.errors import CodingJobsError
 from coding_jobs.git import Git
@@ -77,7 +77,7 @@ def _sandbox(settings: Settings, installed: dict[str, str]) -> Iterator[Finding]
 
 def _agent(name: str, settings: Settings) -> Finding:
     try:
-        launch = prepare_launch(name, settings, os.environ, {})
+        launch = trial_launch(name, settings, os.environ)
     except CodingJobsError as error:
         return Finding(name, "problem" if name in settings.agents or name == settings.agent else "note", str(error))
     if launch.driver not in CLIS:
@@ -88,7 +88,8 @@ def _agent(name: str, settings: Settings) -> Finding:
     version, tested = _numbers(asked.stdout), CLIS[name].tested_version
     if asked.returncode or not version:
         return Finding(name, "problem", f"{launch.argv[0]} does not run; install it again with `{CLIS[name].install}`.")
-    detail = f"{'.'.join(map(str, version))}, using {CREDENTIALS[launch.credential]}"
+    using = "each user's own credential" if launch.is_users_own else CREDENTIALS[launch.credential]
+    detail = f"{'.'.join(map(str, version))}, using {using}"
     if version < _numbers(tested):
         return Finding(
             name, "note", f"{detail}; older than the tested {tested}, so update with `{CLIS[name].install}`."

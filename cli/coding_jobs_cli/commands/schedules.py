@@ -113,6 +113,9 @@ def list_schedules(as_json: AsJson = False) -> None:
     if not schedules:
         hint("There are no schedules; `coding-jobs schedule add` makes one.")
         return
+    me = connect().transport.request("GET", "/me")["user"]
+    for each in schedules:  # as the other commands take it
+        each["name"] = each["name"] if each["owner"] == me else f"{each['owner']}:{each['name']}"
     rows = [[s["name"], s["state"], _when(s), _time(s, s["next_run_at"]), *_last_run(s), s["task"]] for s in schedules]
     print(table(["NAME", "STATE", "WHEN", "NEXT RUN", "LAST RUN", "RESULT", "TASK"], rows), flush=True)
     for schedule in schedules:

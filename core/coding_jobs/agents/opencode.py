@@ -54,17 +54,24 @@ def _merged(first: Any, second: Any) -> Any:
     return second
 
 
+def users_settings(environment: Mapping[str, str]) -> dict[str, Any]:
+    paths = [
+        config_home(environment) / "opencode" / name for name in ("config.json", "opencode.json", "opencode.jsonc")
+    ]
+    settings: dict[str, Any] = {}
+    for path in [*paths, *map(Path, filter(None, [environment.get("OPENCODE_CONFIG")]))]:
+        settings = _merged(settings, read_commented_json(path))
+    return settings
+
+
 class _UserConfig:
     """OpenCode gets neither the user's variables nor all their files, so we fill in what refers to those."""
 
     def __init__(self, launch: Launch, environment: Mapping[str, str]) -> None:
         self._launch, self._environment = launch, environment
         self._folder = config_home(launch.environment) / "opencode"
-        paths = [self._folder / name for name in ("config.json", "opencode.json", "opencode.jsonc")]
         self.variables: list[str] = []  # those that were referred to
-        self.settings: dict[str, Any] = {}
-        for path in [*paths, *map(Path, filter(None, [environment.get("OPENCODE_CONFIG")]))]:
-            self.settings = _merged(self.settings, read_commented_json(path))
+        self.settings = users_settings({**environment, **launch.environment})
 
     def filled(self, value: Any) -> Any:
         return json.loads(re.sub(r'\{(env|file):([^}"]+)\}', self._look_up, json.dumps(value)))

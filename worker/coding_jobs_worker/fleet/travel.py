@@ -27,7 +27,7 @@ from coding_jobs_worker.sessions import pack_session, unpack_session
 _Value = TypeVar("_Value")
 
 
-def _until_answered(call: Callable[[], _Value], give_up: Callable[[], bool] = lambda: False) -> _Value:
+def until_answered(call: Callable[[], _Value], give_up: Callable[[], bool] = lambda: False) -> _Value:
     while True:
         try:
             return call()
@@ -76,7 +76,7 @@ class Travel:
             take_in(self._remote, job, environment)
 
         if self._has_commits:
-            _until_answered(bring, is_stopped)
+            until_answered(bring, is_stopped)
         return dependencies
 
     def settle_in(self, roots: list[Root], is_stopped: Callable[[], bool]) -> dict[str, object]:
@@ -85,20 +85,20 @@ class Travel:
         if self._has_commits:
             draft = self._home.save(f"{job.id}.unsent", job.model_dump_json())
             draft.replace(unsent_mark(self._home, job.worktree_id))
-            _until_answered(partial(self._send_code, roots), is_stopped)  # a base that was merged from dependencies
+            until_answered(partial(self._send_code, roots), is_stopped)  # a base that was merged from dependencies
         if job.session_copy and job.session_holder != here:
             archive = self._home.job_logs / f"{job.id}.session"
             with suppress(NotFound):  # then the agent gets a recap
-                _until_answered(partial(self._transport.download, f"/jobs/{job.session_copy}", archive), is_stopped)
+                until_answered(partial(self._transport.download, f"/jobs/{job.session_copy}", archive), is_stopped)
                 unpack_session(self._home, job, self._plan, archive)
                 archive.unlink()
         return {"holder": here, "session_holder": here}
 
     def send(self, roots: list[Root]) -> dict[str, object]:
         """Waits for the dispatcher, however long. Returns changes to the job."""
-        _until_answered(partial(self._send_code, roots))
+        until_answered(partial(self._send_code, roots))
         try:
-            return _until_answered(self._send_session)
+            return until_answered(self._send_session)
         except (CodingJobsError, OSError) as error:
             self._progress.warn(f"The session stays on {self._job.worker}, so elsewhere a resume gets a recap: {error}")
             return {"session_copy": None}
@@ -124,7 +124,7 @@ class Travel:
 
     def send_log(self) -> None:
         self._recorder.flush(None)
-        _until_answered(self._log.catch_up)
+        until_answered(self._log.catch_up)
 
     def leave(self, is_saved: bool) -> None:
         """After the attempt's last event. `is_saved`: the record has all that is in the worktree."""

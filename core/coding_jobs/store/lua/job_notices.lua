@@ -30,10 +30,12 @@ local function notify_request(id, request)
 end
 
 local function notify_expired_login(id, agent, at)
+  local is_own = string.match(job_fields(id, '_route')._route, '/own$')
   post_job_notice(id, {
     id = notice_id(id) .. '_login' .. #job_fields(id, 'attempts').attempts, kind = 'login', status = 'queued',
-    summary = 'The login of ' .. agent .. ' has expired, so its jobs are held; log in again with its own CLI.',
-    next_command = 'coding-jobs lift', created_at = at,
+    summary = 'The login of ' .. agent .. ' has expired, so its jobs are held; log in again'
+      .. (is_own and '.' or ' with its own CLI.'),
+    next_command = is_own and 'coding-jobs login ' .. agent or 'coding-jobs lift', created_at = at,
   })
 end
 
