@@ -11,47 +11,21 @@ from typing import Annotated
 import typer
 
 from coding_jobs.agents import CLIS, find_program
-from coding_jobs.api import Json
 from coding_jobs.errors import Refused
 from coding_jobs.evidence import describe_verification
 from coding_jobs.git import is_harmless_variable
 from coding_jobs.home import Home
 from coding_jobs.landing import clean_up
-from coding_jobs.landing.results import Result, hold
-from coding_jobs.landing.review import Finding
-from coding_jobs.landing.review import review as review_results
-from coding_jobs.models import Job
+from coding_jobs.landing.results import hold
+from coding_jobs.landing.review_table import findings_as_json, remarks
+from coding_jobs.ranking import candidates_together
 from coding_jobs.settings import load_settings
 from coding_jobs.text import one_line
-from coding_jobs.workspace.combining import name_files
 from coding_jobs_cli import render
 from coding_jobs_cli.arguments import AsJson, JobId
 from coding_jobs_cli.live import spinner
 from coding_jobs_cli.output import hint, say, say_json, tell
 from coding_jobs_cli.stack import connect
-
-
-def _as_json(finding: Finding) -> Json:
-    facts = {
-        name: getattr(finding, name)
-        for name in ("is_edited", "conflicts", "conflicts_with", "unresolved", "touches", "problem")
-    }
-    return {**finding.result.job.model_dump(mode="json"), "changes": finding.changes.model_dump(), **facts}
-
-
-def _remarks(found: Json) -> str:
-    remarks = [
-        found["problem"],
-        found["status"] != "succeeded" and found["status"],
-        found["conflicts"] and f"conflicts with {found['roots'][0]['target']} in {name_files(found['conflicts'])}",
-        found["conflicts_with"] and f"conflicts with {name_files(found['conflicts_with'])}",
-        found["unresolved"] and f"unresolved conflicts in {name_files(found['unresolved'])}",
-        found["touches"] and f"changes {' and '.join(found['touches'])}",
-        found["is_edited"] and "edited since the job ended",
-        found["denied"] and "was denied something",
-        found["candidates"] and f"one of {len(found['candidates'])} candidates",
-    ]
-    return "; ".join(filter(None, remarks))
 
 
 def review(
@@ -61,8 +35,7 @@ def review(
     api, home = connect(), Home.locate()
     jobs = list(islice(api.worktrees(in_review=True), limit + 1))
     with spinner("looking at the results", sys.stderr):
-        findings = review_results([Result(api, home, Job.model_validate(job)) for job in jobs[:limit]])
-    found = render.candidates_together([_as_json(finding) for finding in findings])
+        found = candidates_together(findings_as_json(api, home, jobs[:limit]))
     if as_json:
         say_json(found)
     elif found:
@@ -83,7 +56,8 @@ def review(
         )
         say(heading)
         for line, job in zip(lines, found, strict=True):
-            say(f"{line}\n    ! {one_line(remarks, 1000)}" if (remarks := _remarks(job)) else line)
+            said = "; ".join(remarks(job))
+            say(f"{line}\n    ! {one_line(said, 1000)}" if said else line)
     else:
         hint("No result is waiting to be merged.")
     if jobs[limit:]:

@@ -1,0 +1,58 @@
+"""An agent's Markdown as a tree of harmless elements, which the page builds without ever parsing HTML."""
+
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from coding_jobs_dispatcher.web.highlight import Node, highlighted
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.tree import SyntaxTreeNode
+
+_OPENS_ELSEWHERE = {"target": "_blank", "rel": "noopener noreferrer nofollow"}
+
+
+@cache
+def _parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
+    return MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+
+
+def _link(address: object, children: list[Node]) -> list[Node]:
+    """Only to another site: a relative address would lead into this page or its API."""
+    if not str(address).lower().startswith(("https://", "http://", "mailto:")):
+        return children
+    return [["a", {"href": address, "title": address, **_OPENS_ELSEWHERE}, *children]]
+
+
+def _convert(node: "SyntaxTreeNode") -> list[Node]:
+    children = [each for child in node.children for each in _convert(child)]
+    match node.type:
+        case "root" | "inline":
+            return children
+        case "text":
+            return [node.content]
+        case "softbreak" | "hardbreak":
+            return [["br", {}]]
+        case "code_inline":
+            return [["code", {}, node.content]]
+        case "fence" | "code_block":
+            lines = highlighted(node.content.removesuffix("\n"), language=next(iter(node.info.split()), ""))
+            return [["pre", {}, *[piece for line in lines for piece in ("\n", *line)][1:]]]
+        case "link":
+            return _link(node.attrs["href"], children)
+        case "image":
+            return _link(node.attrs["src"], [f"[image: {node.content or 'no description'}]"])
+    attributes: dict[str, Any] = {name: value for name, value in node.attrs.items() if name == "start"}
+    tag = "h3" if node.type == "heading" else node.tag  # below the page's own headings
+    return children if node.hidden else [[tag, attributes, *children]]
+
+
+def markdown_tree(text: str) -> list[Node]:
+    from markdown_it.tree import SyntaxTreeNode
+
+    tokens = _parser().parse(text)
+    if any(child.level > 20 for token in tokens for child in token.children or []):
+        return [["pre", {}, text]]
+    return _convert(SyntaxTreeNode(tokens))

@@ -1,0 +1,191 @@
+"""The routes for reviewing results, looking after worktrees, and having a worker act on either."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Path, Query, Request
+from pydantic import BaseModel, Field
+
+from coding_jobs import errands
+from coding_jobs.agents import CLIS
+from coding_jobs.checkout import is_url
+from coding_jobs.errors import BadInput, CodingJobsError, Forbidden, Refused
+from coding_jobs.evidence import describe_verification
+from coding_jobs.models import Changes, Job
+from coding_jobs.ranking import candidates_together
+from coding_jobs.store import Store
+from coding_jobs.store.errands import errand_key
+from coding_jobs.store.web_feed import WebFeed
+from coding_jobs.text import one_line
+from coding_jobs_dispatcher.access import Caller, Who, visible_worktree
+from coding_jobs_dispatcher.views import Cursor, PageSize
+from coding_jobs_dispatcher.web.cards import Card, card_of
+from coding_jobs_dispatcher.web.errand_runner import ErrandRunner, Workers
+
+_NOT_AN_ADMIN = "Only an admin can merge into a checkout on a worker's machine."
+Chooser = Callable[[Job], str]
+
+
+class ReviewRow(BaseModel):
+    job: Card
+    target: str | None
+    remarks: list[str]
+    can_resolve: bool = Field(description="It conflicts with its target, and its agent can be asked to clear that.")
+    can_remove: bool
+    why_not_here: str | None = Field(description="Why no worker can merge it.")
+    command: str = Field(description="What lands it by hand.")
+
+
+class ReviewPage(BaseModel):
+    rows: list[ReviewRow]
+    next: int | None
+
+
+class WorktreeRow(BaseModel):
+    job: Card
+    is_on_disk: bool | None = Field(description="Unset if no worker could be asked.")
+    bytes: int | None
+    why_not_here: str | None
+
+
+class WorktreePage(BaseModel):
+    rows: list[WorktreeRow]
+    next: int | None
+
+
+class Sent(BaseModel):
+    id: str
+    worker: str
+
+
+class ErrandNews(BaseModel):
+    lines: list[str]
+    outcome: errands.Outcome | None
+    next: str
+
+
+def _obstacle(choose: Chooser, job: Job) -> str | None:
+    try:
+        choose(job)
+    except Refused as error:
+        return str(error)
+    return None
+
+
+def _review_row(caller: Caller, workers: Workers, job: Job, found: dict[str, Any]) -> ReviewRow:
+    from coding_jobs.landing.review_table import remarks  # it brings all of landing along
+
+    card = card_of(job)
+    card.verdict, card.changes = describe_verification(found), Changes(**found["changes"])
+    return ReviewRow(
+        job=card,
+        target=job.roots[0].target,
+        remarks=[one_line(remark, 1000) for remark in remarks(found)],
+        can_resolve=bool(found.get("conflicts")) and job.agent in CLIS,
+        can_remove=not _obstacle(workers.with_worktree, job),
+        why_not_here=_obstacle(workers.with_checkout, job) or (None if caller.is_admin else _NOT_AN_ADMIN),
+        command=f"coding-jobs {'pr' if is_url(job.repo) else 'merge'} {job.id}",
+    )
+
+
+def _worker_for(caller: Caller, workers: Workers, action: errands.Action, jobs: list[Job]) -> str:
+    is_merge = action.action in ("merge", "resolve")
+    if not caller.is_admin and action.action not in ("remove", "restore"):
+        raise Forbidden("Only an admin can do that on a worker's machine; use the command line on your own.")
+    if action.action == "gc":
+        if not (worker := workers.on(workers.own_machine)):
+            raise Refused("No worker runs on the dispatcher's machine; run `coding-jobs worktree gc` there.")
+        return worker
+    if not jobs:
+        raise BadInput(f"{action.action} needs results; name them in ids.")
+    command = f"coding-jobs {'merge' if is_merge else 'worktree ' + action.action} {' '.join(job.id for job in jobs)}"
+    try:
+        first, *others = set(map(workers.with_checkout if is_merge else workers.with_worktree, jobs))
+    except Refused as error:
+        raise Refused(f"{str(error).rstrip('.')}; use `{command}` where it is.") from None
+    if others:
+        raise Refused("Those results are on different machines; take them one by one.")
+    return first
+
+
+def result_routes(store: Store, feed: WebFeed, runner: ErrandRunner) -> APIRouter:
+    router = APIRouter()
+
+    async def worktrees(
+        caller: Caller, in_review: bool, limit: int, before: int | None
+    ) -> tuple[list[Job], int | None]:
+        jobs, cursor = await asyncio.to_thread(store.worktree_page, in_review, limit, before, caller.scope)
+        return [job for job in jobs if caller.sees_job(job)], cursor
+
+    async def ask_about(
+        caller: Caller, action: Literal["review", "measure"], jobs: dict[str, Job], choose: Chooser
+    ) -> tuple[dict[str, Any], dict[str, str]]:
+        """Each worker about its share, side by side. Returns the answers, and for the rest why there are none."""
+        shares, answers = defaultdict[str, list[str]](list), dict[str, Any]()
+        problems = {name: why for name, job in jobs.items() if (why := _obstacle(choose, job))}
+        for name in jobs.keys() - problems:
+            shares[choose(jobs[name])].append(name)
+
+        async def ask(worker: str, names: list[str]) -> None:
+            try:
+                answers.update(await runner.ask(caller, worker, errands.Query(action=action, ids=sorted(names))))
+            except CodingJobsError as error:
+                problems.update(dict.fromkeys(names, str(error)))
+
+        await asyncio.gather(*(ask(*share) for share in shares.items()))
+        return answers, problems
+
+    @router.get("/review")
+    async def review(
+        caller: Who,
+        inspect: Annotated[bool, Query(description="Have workers look for conflicts and edits.")] = True,
+        limit: PageSize = 50,
+        before: Cursor = None,
+    ) -> ReviewPage:
+        (jobs, cursor), workers = await worktrees(caller, True, limit, before), await runner.workers()
+        by_id = {job.id: job for job in jobs}
+        asked = {job.id: job for job in jobs if inspect and not _obstacle(workers.with_checkout, job)}
+        facts, problems = await ask_about(caller, "review", asked, workers.with_checkout)
+        facts |= {job_id: {"problem": why} for job_id, why in problems.items()}
+        unmerged = [job for job in jobs if job.id in facts or job.id not in asked]
+        found = candidates_together([job.model_dump(mode="json") | facts.get(job.id, {}) for job in unmerged])
+        return ReviewPage(rows=[_review_row(caller, workers, by_id[each["id"]], each) for each in found], next=cursor)
+
+    @router.get("/worktree-sizes")
+    async def measure_worktrees(caller: Who, limit: PageSize = 50, before: Cursor = None) -> WorktreePage:
+        (jobs, cursor), workers = await worktrees(caller, False, limit, before), await runner.workers()
+        kept = {job.worktree_id: job for job in jobs if job.worktree_path and job.workspace != "current"}
+        sizes, problems = await ask_about(caller, "measure", kept, workers.with_worktree)
+        rows = [
+            WorktreeRow(
+                job=card_of(job),
+                is_on_disk=None if name in problems else name in sizes,
+                bytes=sizes.get(name),
+                why_not_here=problems.get(name),
+            )
+            for name, job in kept.items()
+        ]
+        return WorktreePage(rows=rows, next=cursor)
+
+    @router.post("/errands", status_code=202)
+    async def send_errand(action: errands.Action, caller: Who, request: Request) -> Sent:
+        """Has the worker with the checkout or worktree do what the command of that name does."""
+        jobs = [await asyncio.to_thread(visible_worktree, store, caller, named) for named in action.ids]
+        action.ids = [job.id for job in jobs]
+        request.state.subject = one_line(" ".join([action.action, *action.ids]), 500)
+        worker = _worker_for(caller, await runner.workers(), action, jobs)
+        return Sent(id=await runner.send(caller, worker, action), worker=worker)
+
+    @router.get("/errands/{errand_id}")
+    async def follow_errand(
+        errand_id: Annotated[str, Path(pattern=r"^er_[0-9a-f]{16}$")],
+        caller: Who,
+        after: Annotated[str, Query(pattern=r"^[0-9]{1,15}(-[0-9]{1,9})?$", description="The last `next`.")] = "0",
+    ) -> ErrandNews:
+        """Waits some seconds for news. The outcome is kept for ten minutes."""
+        lines, outcome, position = await feed.errand_news(errand_key(caller.user, errand_id), after)
+        return ErrandNews(lines=lines, outcome=outcome, next=position)
+
+    return router
