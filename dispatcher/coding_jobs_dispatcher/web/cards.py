@@ -1,11 +1,13 @@
 """Jobs at a glance: what a card shows, which jobs a page of cards holds, and search."""
 
+import re
 import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple, get_args
 
 from pydantic import BaseModel, Field
 
+from coding_jobs.agents import CLIS
 from coding_jobs.evidence import describe_verification
 from coding_jobs.models import Changes, Job, Merged, Request, Usage
 from coding_jobs.states import ENDINGS, Status
@@ -68,6 +70,14 @@ def _verdict(job: Job) -> str | None:
     return describe_verification(job.model_dump(include={"verify", "commit"}))
 
 
+def _gist(job: Job) -> str:
+    """An agent's answer starts with it, and a command's output ends with it."""
+    answer = (job.result or "").strip()
+    if job.agent not in CLIS:
+        return answer.rpartition("\n")[2]
+    return re.sub(r"\*\*|`|^#+ ", "", answer[:1000].partition("\n\n")[0])
+
+
 def _revision(job: Job) -> int:
     more = {"status", "request", "verify", "merged", "commit", "children", "warnings", "denied", "session_id"}
     return zlib.crc32(job.model_dump_json(include={*more, "orders_accepted", "orders_delivered"}).encode())
@@ -118,7 +128,7 @@ class Cards:
 
     def _line(self, job: Job) -> str:
         if job.ended:
-            return job.error or job.result or ""
+            return job.error or _gist(job)
         return job.waiting_for or self._store.latest_line(job.id)
 
     def _search(

@@ -20,8 +20,8 @@ export function requestBox(request) {
     : h(".actions",
         button("Approve", () => respond("approve"), { class: "primary" }),
         button("Always", () => respond("approve", { always: true }), { title: "Also approve identical requests of this job" }),
-        input,
         h("button", "Deny"),
+        input,
       );
   const onsubmit = acting((form) => (isQuestion ? respond("answer", { text: textIn(form) }) : deny(form)));
   return h("form.request", { "data-key": request.id, "aria-label": isQuestion ? "Question" : "Approval", onsubmit },

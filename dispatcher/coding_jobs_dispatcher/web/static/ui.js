@@ -55,7 +55,8 @@ export function acting(action, report = (error) => toast(error.message, "bad")) 
   return async (event) => {
     event.preventDefault();
     const element = event.currentTarget;
-    if (element.hasAttribute("aria-busy")) return;
+    // By the second click of a double click, another job's button may have moved under the pointer.
+    if (element.hasAttribute("aria-busy") || event.detail > 1) return;
     element.setAttribute("aria-busy", "true");
     try {
       await action(element, event.submitter);

@@ -134,7 +134,8 @@ export function jobView(root, { parts, signal }) {
     draw();
   }, signal);
   on("stale", refresh, signal);
-  on("pulse", () => job && !hasEnded(job) && refresh(), signal);
+  // Why a job is queued, and whether its machine is in contact, change without an event.
+  on("pulse", () => job && !hasEnded(job) && (job.status === "queued" || whole.travels) && refresh(), signal);
   root.classList.add("job");
   root.append(loading());
   refresh();

@@ -35,6 +35,7 @@ function families(cards) {
   return [...Map.groupBy(children.get(null) ?? [], (job) => job.candidates[0] ?? job.id)].map(([key, jobs]) => ({
     urgency: Math.min(...jobs.map(urgency)),
     created_at: jobs[0].created_at,
+    asked_at: jobs[0].request?.created_at ?? jobs[0].created_at,
     element: jobs.length === 1 ? tree(jobs[0]) : h(".best-of", { "data-key": `best-of ${key}`, role: "group", "aria-label": `Best of ${jobs.length}` },
       h("p.eyebrow", `Best of ${jobs.length}`),
       h(".candidates", jobs.toSorted((a, b) => a.candidates.indexOf(a.id) - b.candidates.indexOf(b.id)).map(tree)),
@@ -43,48 +44,57 @@ function families(cards) {
 }
 
 function problems() {
-  const { status, counts } = session;
+  const { status } = session;
   if (!status) return null;
   const lift = () => remove("/holds").then(refreshStatus);
   return [
     status.config_problem && callout("bad", status.config_problem),
     status.holds.map((text) => callout("warn", text, isAdmin() && button("Try now", lift))),
     status.jobs.queued > 0 && !status.workers.some((worker) => worker.healthy) && callout("warn", "No worker is running; `coding-jobs status` shows the services."),
-    counts.in_review > 0 && h("a.callout.info", { href: "/review" }, icon("merge"), h("p", `${plural(counts.in_review, "result")} to review`), icon("next")),
   ];
+}
+
+function toReview() {
+  const count = session.counts?.in_review;
+  return count > 0 && h("a.callout.info", { href: "/review" }, icon("merge"), h("p", `${plural(count, "result")} to review`), icon("next"));
 }
 
 export function jobsView(root, { query, signal }) {
   const chosen = Object.fromEntries(["status", "q", "agent", "repo", "before"].map((name) => [name, query.get(name) ?? ""]));
   const [chips, menus, notes, list] = [h(".chips", { role: "group", "aria-label": "Status" }), h(".menus"), h(".notes"), h(".board", loading())];
   const isNarrowed = () => Boolean(chosen.q || chosen.agent || chosen.repo);
+  const isWhole = () => !isNarrowed() && !chosen.status && !chosen.before;
   const statusSeen = new Map(); // so that not each line of a job that is filtered out loads the list again
   let cards = null;
   let next = null;
+  let isSearching = false;
   let wasLongSearch = false;
   let heardMeanwhile = new Map();
   let choices = { agents_used: [], repositories_used: [] };
 
   function section({ name, title, statuses }, members) {
     const shown = [...cards.values()].filter((job) => statuses.includes(job.status)).length;
-    const hasMore = name !== "ended" && !chosen.status && !chosen.before && !isNarrowed() && countOf(statuses) > shown;
+    const hasMore = name !== "ended" && isWhole() && countOf(statuses) > shown;
+    // A new request joins at the end, so that it moves no button that the user is about to press.
+    const order = name === "waiting" ? (a, b) => a.asked_at.localeCompare(b.asked_at) : (a, b) => b.created_at.localeCompare(a.created_at);
     return h("section", { "data-key": name, class: name, "aria-label": title },
       h("h2", title, hasMore && h("a", { href: `/?status=${name}` }, `Show all ${number(countOf(statuses))}`)),
-      h(".cards", members.toSorted((a, b) => b.created_at.localeCompare(a.created_at)).map(({ element }) => element)),
+      h(".cards", members.toSorted(order).map(({ element }) => element)),
     );
   }
 
   function nothing() {
-    if (isNarrowed() || chosen.status || chosen.before) {
+    if (!isWhole()) {
       return empty("search", "No job matches", "Search looks at ids, tasks, agents, repositories and branches.", h("a.button", { href: "/" }, "Show all jobs"));
     }
     const text = 'Start one here, or run `coding-jobs start "TASK"` in a repository. It appears at once.';
     return empty("jobs", "No jobs yet", text, canAct() && button("Start a job", () => openStartForm(), { class: "primary" }));
   }
 
-  function draw(isSearching = false) {
+  function draw() {
     const bySection = Map.groupBy(families(cards), ({ urgency }) => urgency);
     const sections = SECTIONS.map((each, urgency) => bySection.has(urgency) && section(each, bySection.get(urgency)));
+    sections.splice(1, 0, isWhole() && toReview());
     render(list, sections, isSearching ? loading("Searching older jobs") : [!cards.size && nothing(), pager(next)]);
   }
 
@@ -116,9 +126,9 @@ export function jobsView(root, { query, signal }) {
       for (const [id, job] of heardMeanwhile) if (found.has(id)) found.set(id, job);
       matches += page.cards.length;
       [cards, next, before, wasLongSearch] = [found, page.next, page.next, round > 0];
-      const goesOn = isNarrowed() && page.next && matches < PAGE;
-      draw(goesOn);
-      if (!goesOn) return;
+      isSearching = isNarrowed() && Boolean(page.next) && matches < PAGE;
+      draw();
+      if (!isSearching) return;
     }
   }
 
@@ -145,6 +155,7 @@ export function jobsView(root, { query, signal }) {
   on("stale", refresh, signal);
   on("pulse", () => !isNarrowed() && refresh(), signal); // why a job is queued changes without an event of its own
   onStatus(drawControls, signal);
+  onStatus(() => cards && draw(), signal);
 
   const search = h("input", { type: "search", "aria-label": "Search jobs", placeholder: "Search jobs", value: chosen.q, maxlength: 200, oninput: () => choose({ q: search.value.trim() }) });
   root.append(h("header.page-head", h("h1", "Jobs"), h("search.toolbar", h("label.search", icon("search"), search), menus)), chips, notes, list);

@@ -4,7 +4,7 @@ import { get, post } from "../api.js";
 import { h } from "../dom.js";
 import { ago } from "../format.js";
 import { canAct, refreshStatus, session } from "../session.js";
-import { button, callout, command, empty, heading, jobLink, keepShowing, pager, pill, table } from "../ui.js";
+import { button, callout, command, empty, heading, keepShowing, pager, pill, table } from "../ui.js";
 
 export function noticesView(root, { query, signal }) {
   const list = h("div");
@@ -22,7 +22,7 @@ export function noticesView(root, { query, signal }) {
 
   const cells = (notice) => [
     [
-      h("span.strong", notice.job_id ? jobLink(notice.job_id, notice.summary) : notice.summary),
+      h(notice.job_id ? "a.summary" : "p", { href: notice.job_id && `/jobs/${notice.job_id}` }, notice.summary),
       h("small", [notice.origin, ...notice.channels].filter(Boolean).map((place) => `to ${place}`).join(" · ")),
       Object.entries(notice.undelivered).map(([channel, why]) => h("small.bad", `Not delivered to ${channel}: ${why}`)),
       !notice.job_id && command(notice.next_command),

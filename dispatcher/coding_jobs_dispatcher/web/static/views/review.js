@@ -77,7 +77,7 @@ export function reviewView(root, { query, signal }) {
           row.remarks.length > 0 && h("ul.remarks", row.remarks.map((remark) => h("li", sentence(remark)))),
         ),
       ),
-      job.agent, verdict(job.verdict), changes(job.changes), cost(job), rowActions(row),
+      h("span.nowrap", job.agent), verdict(job.verdict), changes(job.changes), cost(job) && h("span.nowrap", cost(job)), rowActions(row),
     ];
   }
 
