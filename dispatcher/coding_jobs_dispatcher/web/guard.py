@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from coding_jobs.errors import CodingJobsError, Forbidden, Unreachable
 from coding_jobs.home import Home
+from coding_jobs.link import Link
 from coding_jobs.store import OUTAGES
 from coding_jobs.store.web_feed import WebFeed
 from coding_jobs.text import one_line
@@ -59,7 +60,9 @@ class BrowserGuard:
         self._cookie = cookie_name(home)
         self._feed = feed
         self._is_fleet = is_fleet
-        self._own_names = {"localhost", *([socket.gethostname().lower()] if is_fleet else [])}
+        self._own_names = {"localhost"}
+        if is_fleet:
+            self._own_names |= {socket.gethostname().lower(), _part(Link.of(home).url or "", "hostname")} - {""}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or is_over_socket_file(scope):
