@@ -242,7 +242,7 @@ def test_no_event_is_missing_after_a_restart_and_a_tab_has_one_stream(machine, p
         supervisor.resume()
     expect(state).to_have_text("Live")
     expect(transcript).to_contain_text("line 250")
-    shown = "\n".join(transcript.locator(".output pre").all_inner_texts())
+    shown = "\n".join(transcript.locator(".output pre").all_text_contents())
     assert re.findall(r"line (\d+)", shown) == [str(number) for number in range(1, 251)]
 
 

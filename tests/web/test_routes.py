@@ -104,3 +104,19 @@ def test_an_errand_that_nobody_took_in_time_is_never_run(machine, visitor):
     store.redis.pexpire(errand.key, 0)
     assert store.take_errand("away") is None
     assert "did not take this up in time" in visitor.api(f"/errands/{errand_id}", status=404)
+
+
+def test_a_merge_and_its_outcome_outlast_the_worker(machine, visitor):
+    gate, worker = machine.folder / "gate", machine.service("worker")
+    gate.touch()
+    job = machine.run("echo x > new.txt", "--verify", f"echo checking; until [ -e {gate} ]; do sleep 0.02; done")
+    gate.unlink()
+
+    def kill_the_worker(line):
+        if line == "checking":
+            worker.kill()
+            gate.touch()
+
+    assert f"{job['id']} merged into main" in visitor.errand("merge", job["id"], on_line=kill_the_worker)["said"][0]
+    assert (machine.repo / "new.txt").exists()
+    assert machine.service("worker").pid != worker.pid

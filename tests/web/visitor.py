@@ -38,10 +38,12 @@ class Visitor:
         assert response.status == status if status else response.status < 300, response.text
         return json.loads(response.text)["error"]["message"] if status else json.loads(response.text)
 
-    def errand(self, action, *ids, **options):
-        errand_id, news = self.api("/errands", {"action": action, "ids": ids, **options})["id"], {"next": "0"}
-        while not (news := self.api(f"/errands/{errand_id}?after={news['next']}"))["outcome"]:
-            pass
+    def errand(self, action, *ids, on_line=lambda line: None):
+        errand_id, news = self.api("/errands", {"action": action, "ids": ids})["id"], {"next": "0", "outcome": None}
+        while not news["outcome"]:
+            news = self.api(f"/errands/{errand_id}?after={news['next']}")
+            for line in news["lines"]:
+                on_line(line)
         return news["outcome"]
 
 

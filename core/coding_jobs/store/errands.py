@@ -1,6 +1,6 @@
 """Errands: a list for each worker, and for each errand a stream with its progress and outcome.
 
-The stream's lifetime is the lease. An errand that nobody took in time is never run, and one whose worker died expires.
+The stream's lifetime is the lease. An errand that nobody took in time is never run, and one whose program died expires.
 """
 
 import os

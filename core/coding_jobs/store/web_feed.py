@@ -53,8 +53,8 @@ class WebFeed(Feed):
             return [], None, after
         entries = streams[0][1]
         lines = [line for _, fields in entries for line in fields.get("lines", "").splitlines()]
-        position, last = entries[-1]
-        return lines, Outcome.model_validate_json(last["outcome"]) if "outcome" in last else None, position
+        outcomes = (Outcome.model_validate_json(fields["outcome"]) for _, fields in entries if "outcome" in fields)
+        return lines, next(outcomes, None), entries[-1][0]
 
     async def forget_errand(self, key: str) -> None:
         await self._redis.delete(key)

@@ -58,10 +58,10 @@ def _is_signed_in(request: Request) -> bool:
 
 
 def _show_app(request: Request) -> Response:
+    wanted = f"{request.scope['path']}?{request.scope['query_string'].decode('latin-1')}".removesuffix("?")
     # After a link on another site the browser holds the cookie back, but sends it with the page's own requests.
     if _is_signed_in(request) or request.headers.get("sec-fetch-site") == "cross-site":
-        return _page("app.html")
-    wanted = f"{request.scope['path']}?{request.scope['query_string'].decode('latin-1')}".removesuffix("?")
+        return _page("app.html", is_home=wanted == "/")
     return RedirectResponse("/sign-in" + (f"?{urlencode({'next': wanted})}" if wanted != "/" else ""), 303)
 
 

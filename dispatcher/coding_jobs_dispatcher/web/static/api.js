@@ -1,6 +1,8 @@
 // Calls to the dispatcher's API. The browser adds the cookie.
 
-export class ApiError extends Error {
+const LONGEST_REST = 3000;
+
+class ApiError extends Error {
   constructor(message, status) {
     super(message);
     this.status = status;
@@ -16,7 +18,7 @@ export function address(path, query = {}) {
 async function call(method, path, { query, body } = {}) {
   let response;
   try {
-    const headers = { "Content-Type": "application/json" };
+    const headers = body ? { "Content-Type": "application/json" } : {};
     response = await fetch(address(`/api/v1${path}`, query), { method, headers, body: JSON.stringify(body) });
   } catch {
     throw new ApiError("The dispatcher does not answer; `coding-jobs up` starts it.", 0);
@@ -38,8 +40,11 @@ export const requestId = () => crypto.getRandomValues(new BigUint64Array(2)).joi
 
 export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-/** A function that runs `load`, never twice at once, at most once per `pause`, and always once after its last call. */
-export function coalesced(load, pause) {
+/**
+ * A function that runs `load`, never twice at once, and always once after its last call. Between two runs it rests
+ * for `pause` milliseconds, or for `restFactor` times as long as the run took if that is more.
+ */
+export function coalesced(load, pause, restFactor = 0) {
   let isRunning = false;
   let isWanted = false;
   return async () => {
@@ -49,8 +54,9 @@ export function coalesced(load, pause) {
     try {
       while (isWanted) {
         isWanted = false;
+        const began = performance.now();
         await load();
-        await sleep(pause);
+        await sleep(Math.max(pause, Math.min(restFactor * (performance.now() - began), LONGEST_REST)));
       }
     } finally {
       isRunning = false;

@@ -5,12 +5,13 @@
 //   pulse   every few seconds
 
 const SILENCE = 12_000; // the dispatcher sends a pulse every five seconds
-const RETRY = 700;
+const [FIRST_RETRY, LONGEST_RETRY] = [300, 3000];
 const PULSE_WHILE_HIDDEN = 15_000;
 
 const events = new EventTarget();
 let source = null;
 let timer = null;
+let failures = 0;
 
 const emit = (name, detail) => events.dispatchEvent(new CustomEvent(name, { detail }));
 
@@ -27,7 +28,7 @@ function next(step, milliseconds) {
 function lose() {
   source?.close();
   emit("connection", "reconnecting");
-  next(connect, RETRY);
+  next(connect, Math.min(FIRST_RETRY * ++failures, LONGEST_RETRY));
 }
 
 function pulseWhileHidden() {
@@ -44,6 +45,7 @@ export function connect() {
   next(lose, SILENCE);
   for (const name of ["cards", "stale", "pulse"]) {
     source.addEventListener(name, (event) => {
+      failures = 0;
       next(lose, SILENCE);
       emit("connection", "live");
       emit(name, JSON.parse(event.data));

@@ -149,7 +149,7 @@ export function keepShowing(root, { load, draw, events = "cards stale pulse", pa
     } catch (error) {
       if (!isShown || (error.status && error.status !== 503)) render(root, failure(error, refresh));
     }
-  }, pause);
+  }, pause, 2);
   render(root, loading());
   on(events, refresh, signal);
   refresh();

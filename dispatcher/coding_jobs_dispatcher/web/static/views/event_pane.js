@@ -17,6 +17,7 @@ function fitting(events) {
   return over < 0 ? events : events.slice(0, over);
 }
 
+const isHalfFull = (events) => fitting([...events, ...events]).length < 2 * events.length;
 const keepingTheEnd = (events) => fitting(events.toReversed()).reverse();
 
 export function eventPane(jobId, { label, rows, isRaw = false, signal }) {
@@ -73,22 +74,24 @@ export function eventPane(jobId, { label, rows, isRaw = false, signal }) {
     page = await read({ after: last() });
     const shown = keepingTheEnd([...events, ...page.events]);
     drawAround(last(), shown, hadEarlier || shown[0] !== events[0]);
-    return page.events.length > 0;
   }
 
   async function catchUp() {
     if (!events) return showEnd();
     // Nothing is taken from under a reader who has scrolled up.
-    if (!isFollowing && (last() < page.latest || fitting([...events, ...events.slice(-PAGE)]).length < events.length + Math.min(events.length, PAGE))) {
+    if (!isFollowing && (last() < page.latest || isHalfFull(events))) {
       page.latest = (await get(`/jobs/${jobId}/transcript`, { limit: 1, raw: true })).latest;
       return draw();
     }
-    while ((await showLater()) && isFollowing && last() < page.latest) {
-      if (page.latest - last() > MOST_EVENTS) return showEnd();
-    }
+    const before = last();
+    await showLater();
+    const [gained, behind] = [last() - before, page.latest - last()];
+    if (!isFollowing || !gained || behind <= 0) return;
+    // What would not fit the window anyway is left to "Show earlier".
+    await (behind > 3 * gained ? showEnd() : refresh());
   }
 
-  const refresh = coalesced(() => signal.aborted || inTurn(catchUp).catch((error) => events || render(list, failure(error, refresh))), 30);
+  const refresh = coalesced(() => signal.aborted || inTurn(catchUp).catch((error) => events || render(list, failure(error, refresh))), 30, 1);
   element.addEventListener("scroll", () => {
     const isAtBottom = element.scrollHeight - element.scrollTop - element.clientHeight < NEAR_THE_END;
     if (events && element.isConnected) isFollowing = isAtBottom && (isFollowing || last() >= page.latest);

@@ -16,7 +16,10 @@ export function reviewView(root, { query, signal }) {
 
   async function act(title, errand, remedies) {
     const outcome = await runErrand(title, errand, remedies);
-    if (!outcome.error) picked.clear();
+    if (!outcome.error) {
+      picked.clear();
+      for (const box of list.querySelectorAll(":checked")) box.checked = false;
+    }
     refresh();
   }
 
@@ -70,7 +73,7 @@ export function reviewView(root, { query, signal }) {
     };
     return [
       h(".task",
-        canAct() && !row.why_not_here && h("input", { type: "checkbox", "aria-label": `Pick ${job.name}`, "data-key": picked.size ? "some" : "none", checked: picked.has(job.id), onchange }),
+        canAct() && !row.why_not_here && h("input", { type: "checkbox", "aria-label": `Pick ${job.name}`, checked: picked.has(job.id), onchange }),
         h("div",
           h("a.strong", { href: `/jobs/${job.id}/diff` }, job.name),
           h("small", h("span.mono", job.id), ` · ${lastPart(job.repo)}${row.target ? ` → ${row.target}` : ""}`),
@@ -104,7 +107,7 @@ export function reviewView(root, { query, signal }) {
     } catch (error) {
       if (!page || error.status) render(list, failure(error, refresh));
     }
-  }, 300);
+  }, 300, 2);
 
   on("cards", (changed) => changed.some((job) => (job.finished_at && job.changes.files) || page?.rows.some((row) => row.job.worktree_id === job.worktree_id)) && refresh(), signal);
   on("stale", refresh, signal);

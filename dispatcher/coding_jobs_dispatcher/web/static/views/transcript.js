@@ -1,10 +1,11 @@
 // A job's events as rows: read as a conversation, or raw.
 
 import { fromTree, h, icon } from "../dom.js";
-import { timeOfDay } from "../format.js";
+import { number, timeOfDay } from "../format.js";
 import { pill } from "../ui.js";
 
 const PROMPT_SHOWN = 20_000;
+const LINES_AT_EACH_END = 15;
 const RECEIPTS = { queued: "not yet delivered", delivered: "delivered", undelivered: "not delivered; a resume takes it along" };
 
 /** Builds each row once, and again only when its key changes. */
@@ -23,6 +24,14 @@ const row = (event, kind, ...content) =>
 const subagent = ({ data }) => data.subagent && h("span.subagent", { title: "A step of a subagent" }, icon("agent"), data.subagent);
 
 const steer = (text, state) => h(".bubble", h("p.eyebrow", "Steer", pill(state, RECEIPTS[state])), h("p.text", text));
+
+/** The middle of a flood is folded, which also spares the browser its layout. */
+function output(text) {
+  const lines = text.split("\n");
+  if (lines.length <= 4 * LINES_AT_EACH_END) return h("pre", text);
+  const [head, middle, tail] = [[0, LINES_AT_EACH_END], [LINES_AT_EACH_END, -LINES_AT_EACH_END], [-LINES_AT_EACH_END]].map((range) => lines.slice(...range));
+  return [h("pre", head.join("\n")), h("details", h("summary.footnote", `${number(middle.length)} more lines`), h("pre", middle.join("\n"))), h("pre", tail.join("\n"))];
+}
 
 function call(event, outputs, opened) {
   const hasFailed = outputs.some(({ data }) => data.failed);
@@ -70,7 +79,7 @@ function describe(event, outputs, opened) {
     case "tool":
       return row(event, "tool", call(event, outputs, opened));
     case "output":
-      return row(event, "output", subagent(event), h("pre", { class: event.data.stream }, event.text));
+      return row(event, "output", subagent(event), output(event.text));
     case "steer":
       return row(event, "steer", steer(event.text, "delivered"));
     case "status":
