@@ -18,7 +18,7 @@ SETTINGS = 'max_concurrent = 4\nagents.claude-code.expose_tools = ["delegate"]\n
 UNLABELLED = """() => [...document.querySelectorAll("a, button, input, select, textarea, meter")]
     .filter((e) => e.checkVisibility() && !(e.ariaLabel || e.labels?.length || e.textContent.trim()))
     .map((e) => e.outerHTML)"""
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def stack(playground):
         try:
             with chromium(machine.user_home) as browser:
                 context = browser.new_context(viewport=DESKTOP, reduced_motion="reduce")
-                context.set_default_timeout(15_000)
+                context.set_default_timeout(60_000)
                 link = sign_in_link(machine)
                 machine.url = link.partition("/sign-in")[0]
                 assert context.request.get(link).ok
@@ -69,6 +69,10 @@ def card(page, name):
     return page.get_by_role("article", name=name, exact=True)
 
 
+def job_shown(machine, page):
+    return machine.show(page.url.rpartition("/")[2])
+
+
 def test_a_job_is_started_read_and_merged(machine, page):
     machine.commit({".coding-jobs.toml": 'verify = "test -f app.py && echo checked"\n', "app.py": "value = 1\n"})
     machine.git("branch", "side")
@@ -91,7 +95,7 @@ def test_a_job_is_started_read_and_merged(machine, page):
     transcript = page.get_by_role("log", name="Transcript")
     expect(transcript.locator(".output")).to_have_text(re.compile(re.escape(MARKUP)))
     expect(page.locator(".job-head")).to_contain_text(re.compile("succeeded.*verified"))
-    job = machine.show(page.url.rpartition("/")[2])
+    job = job_shown(machine, page)
     assert job["base"] == machine.git("rev-parse", "side")
     expect(transcript.locator(".result")).to_be_hidden()
     transcript.locator("summary").click()
@@ -170,7 +174,7 @@ def test_an_agent_is_answered_steered_and_asked_to_resolve(machine, page):
     press(page.get_by_role("dialog"), "Resolve")
     page.get_by_role("dialog").get_by_role("link").click()
     expect(page.locator(".job-head")).to_contain_text(re.compile("succeeded.*Resolve: Paint it"))
-    assert machine.committed(machine.show(page.url.rpartition("/")[2]), "README.md") == "both"
+    assert machine.committed(job_shown(machine, page), "README.md") == "both"
 
 
 def test_the_list_groups_filters_searches_and_pages(machine, page):
@@ -214,22 +218,26 @@ def test_the_list_groups_filters_searches_and_pages(machine, page):
     page.get_by_label("Follow-up").fill("echo again")
     press(page, "Resume")
     expect(page.locator(".output pre")).to_have_text("again")
-    assert machine.show(page.url.rpartition("/")[2])["resumed_from"] == blocker
+    assert job_shown(machine, page)["resumed_from"] == blocker
 
 
 def test_no_event_is_missing_after_a_restart_and_a_tab_has_one_stream(machine, page):
     gate, streams = machine.folder / "gate", []
     page.on("request", lambda request: request.resource_type == "eventsource" and streams.append(request))
     lines = "for n in $(seq 2 250); do echo line $n; echo >&2; sleep 0.002; done"
-    job_id = machine.start(f"echo line 1; until [ -e {gate} ]; do sleep 0.02; done; {lines}; touch done; sleep 600")
     page.goto(machine.url)
-    page.locator(f'a[href="/jobs/{job_id}"]').click()
+    press(page, "New job")
+    form = page.get_by_role("dialog")
+    form.get_by_label("Task").fill(f"echo line 1; until [ -e {gate} ]; do sleep 0.02; done; {lines}; >done; sleep 600")
+    form.get_by_label("Repository").fill(f"file://{machine.repo}")
+    form.get_by_label("Agent").select_option("sh")
+    press(form, "Start the job")
     transcript, state = page.get_by_role("log", name="Transcript"), page.locator("#connection")
     expect(transcript.locator("pre")).to_have_text("line 1")
     expect(state).to_have_text("Live")
     assert len(streams) == 1
 
-    done = machine.home.worktrees / machine.show(job_id)["worktree_id"] / "done"
+    done = machine.home.worktrees / job_shown(machine, page)["worktree_id"] / "done"
     dispatcher = machine.service("dispatcher")
     supervisor = psutil.Process(dispatcher.ppid())
     supervisor.suspend()

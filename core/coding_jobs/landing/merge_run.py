@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from coding_jobs.agents import CLIS
 from coding_jobs.api import Api, Json
 from coding_jobs.errors import CodingJobsError, Refused
 from coding_jobs.home import Home
@@ -51,7 +50,7 @@ class MergeRun:
                 try:
                     self._land(landing)
                 except Blocked as error:
-                    if not resolve or error.result.job.agent not in CLIS:
+                    if not resolve or not error.result.job.session_id:
                         raise self._refusal(error, ids) from None
                     # The agent must see what it collides with, so the jobs before it land first.
                     self.blocked, landing = error, landing[: landing.index(error.result)]
@@ -86,7 +85,7 @@ class MergeRun:
 
     def _refusal(self, blocked: Blocked, job_ids: list[str]) -> Refused:
         job, command = blocked.result.job, self.command(job_ids)
-        if job.agent in CLIS:
+        if job.session_id:
             return Resolvable(blocked, command)
         return Refused(
             f"{blocked}; {job.agent} is a command without a session, so `git merge` the target and clear it yourself "

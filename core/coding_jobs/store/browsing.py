@@ -81,6 +81,9 @@ class BrowsingStore(Connection):
         self.redis.set(pass_key(kind, secret), token_id, ex=PASS_SECONDS[kind])
         return secret
 
+    def is_valid_pass(self, kind: Pass, secret: str) -> bool:
+        return bool(self.redis.exists(pass_key(kind, secret)))
+
     def use_up_pass(self, kind: Pass, secret: str) -> str | None:
         """The id of the token that it stood for."""
         key = pass_key(kind, secret)

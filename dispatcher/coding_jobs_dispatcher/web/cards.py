@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, get_args
 
 from pydantic import BaseModel, Field
 
-from coding_jobs.agents import CLIS
 from coding_jobs.evidence import describe_verification
 from coding_jobs.models import Changes, Job, Merged, Request, Usage
 from coding_jobs.states import ENDINGS, Status
@@ -73,7 +72,7 @@ def _verdict(job: Job) -> str | None:
 def _gist(job: Job) -> str:
     """An agent's answer starts with it, and a command's output ends with it."""
     answer = (job.result or "").strip()
-    if job.agent not in CLIS:
+    if not job.session_id:
         return answer.rpartition("\n")[2]
     return re.sub(r"\*\*|`|^#+ ", "", answer[:1000].partition("\n\n")[0])
 

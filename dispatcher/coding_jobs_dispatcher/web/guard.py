@@ -14,7 +14,7 @@ from coding_jobs.link import Link
 from coding_jobs.store import OUTAGES
 from coding_jobs.store.web_feed import WebFeed
 from coding_jobs.text import one_line
-from coding_jobs_dispatcher.gate import error_response
+from coding_jobs_dispatcher.gate import GUARDED, error_response
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; "
@@ -92,14 +92,16 @@ class BrowserGuard:
             await self._check_host(_part(f"//{host}", "hostname"))
         if origin is not None and _part(origin, "netloc") != host:
             raise Forbidden(_FOREIGN)
-        if has_token or path.startswith("/static/") or not (secret := request.cookies.get(self._cookie)):
+        if has_token or not (secret := request.cookies.get(self._cookie)):
             return
         # SameSite does not tell the ports of a host apart, and a job's own server may be on one of them.
         is_foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
         is_write = request.scope["method"] not in ("GET", "HEAD")
-        if (is_write and origin is None) or (is_foreign and (is_write or path.startswith("/api/"))):
+        if (is_write and origin is None) or (is_foreign and (is_write or path.startswith(GUARDED))):
             raise Forbidden(_FOREIGN)
-        request.state.token_id, request.state.browser = await self._feed.token_of_browser(secret), secret
+        request.state.browser = secret
+        if path.startswith(GUARDED):  # the page itself holds no data, and must load while Redis is away
+            request.state.token_id = await self._feed.token_of_browser(secret)
 
     async def _check_host(self, name: str) -> None:
         """Any other name may be one that a foreign site has pointed at this machine."""

@@ -53,14 +53,10 @@ def _page(template: str, status: int = 200, **values: object) -> HTMLResponse:
     return HTMLResponse(page, status)
 
 
-def _is_signed_in(request: Request) -> bool:
-    return bool(getattr(request.state, "token_id", None))
-
-
 def _show_app(request: Request) -> Response:
     wanted = f"{request.scope['path']}?{request.scope['query_string'].decode('latin-1')}".removesuffix("?")
     # After a link on another site the browser holds the cookie back, but sends it with the page's own requests.
-    if _is_signed_in(request) or request.headers.get("sec-fetch-site") == "cross-site":
+    if hasattr(request.state, "browser") or request.headers.get("sec-fetch-site") == "cross-site":
         return _page("app.html", is_home=wanted == "/")
     return RedirectResponse("/sign-in" + (f"?{urlencode({'next': wanted})}" if wanted != "/" else ""), 303)
 
@@ -85,7 +81,7 @@ def page_routes(home: Home, store: Store) -> list[Route]:
                 cookie, secret, PASS_SECONDS["browser"], secure=is_https, httponly=True, samesite="strict"
             )
             return onward
-        if code and _is_signed_in(request):
+        if code and store.is_valid_pass("browser", request.cookies.get(cookie, "")):
             return onward
         return _page("sign_in.html", 401 if code else 200, problem=_USED_UP if code else "", next=wanted)
 

@@ -9,7 +9,6 @@ from fastapi import APIRouter, Path, Query, Request
 from pydantic import BaseModel, Field
 
 from coding_jobs import errands
-from coding_jobs.agents import CLIS
 from coding_jobs.checkout import is_url
 from coding_jobs.errors import BadInput, CodingJobsError, Forbidden, Refused
 from coding_jobs.evidence import describe_verification
@@ -83,7 +82,7 @@ def _review_row(caller: Caller, workers: Workers, job: Job, found: dict[str, Any
         job=card,
         target=job.roots[0].target,
         remarks=[one_line(remark, 1000) for remark in remarks(found)],
-        can_resolve=bool(found.get("conflicts")) and job.agent in CLIS,
+        can_resolve=bool(found.get("conflicts") and job.session_id),
         can_remove=not _obstacle(workers.with_worktree, job),
         why_not_here=_obstacle(workers.with_checkout, job) or (None if caller.is_admin else _NOT_AN_ADMIN),
         command=f"coding-jobs {'pr' if is_url(job.repo) else 'merge'} {job.id}",

@@ -13,7 +13,7 @@ from coding_jobs.errands import Locate
 from coding_jobs.errors import Refused
 from coding_jobs.models import Job
 from coding_jobs.schedules import Place
-from coding_jobs.settings import Settings
+from coding_jobs.settings import AgentSettings, Settings
 from coding_jobs.store import Store
 from coding_jobs_dispatcher.access import AdminsOnly, Caller, Who
 from coding_jobs_dispatcher.configuration import Configuration
@@ -39,9 +39,9 @@ class Located(BaseModel):
 
 
 def _is_installed(agent: str, settings: Settings) -> bool:
-    if agent not in CLIS and not settings.agents[agent].command:
-        return True  # it has no program here, as with a peer
-    return bool(find_program(agent, settings, os.environ))
+    configured = settings.agents.get(agent, AgentSettings())
+    has_program = agent in CLIS or configured.command
+    return bool(configured.peer or (has_program and find_program(agent, settings, os.environ)))
 
 
 def start_routes(store: Store, configuration: Configuration, runner: ErrandRunner) -> APIRouter:

@@ -1,4 +1,4 @@
-"""One errand as a program. It does what the command would: the errand on stdin, the outcome on stdout."""
+"""Each kind of errand. It does what the command of that name does."""
 
 import base64
 import json
@@ -92,8 +92,8 @@ def _act(api: Api, home: Home, task: Action, outcome: Outcome) -> None:
     return None
 
 
-def main() -> None:
-    errand, home, outcome = Errand.model_validate_json(sys.stdin.buffer.read()), Home.locate(), Outcome()
+def carry_out(home: Home, errand: Errand) -> Outcome:
+    outcome = Outcome()
     try:
         api = Api.over(Transport(home, revive=lambda: None), _progress)
         match errand.task:
@@ -109,9 +109,4 @@ def main() -> None:
     except OSError as error:
         outcome.error = f"The worker cannot use {error.filename or 'its disk'} ({error.strerror}); check it there."
     # A file's name need not be UTF-8, which only the standard library's JSON puts up with.
-    text = json.dumps(outcome.model_dump(), ensure_ascii=False)
-    sys.stdout.buffer.write(text.encode(errors="replace"))
-
-
-if __name__ == "__main__":
-    main()
+    return Outcome.model_validate_json(json.dumps(outcome.model_dump(), ensure_ascii=False).encode(errors="replace"))

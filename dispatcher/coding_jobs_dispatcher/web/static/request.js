@@ -9,7 +9,7 @@ export function requestBox(request) {
   const respond = (response, more) => post(`/requests/${request.id}/${response}`, { ...more, request_id: requestId() });
   const textIn = (element) => element.closest("form").elements.text.value;
   const isQuestion = request.kind === "question";
-  const label = isQuestion ? "Your answer" : "Reason for denying (optional)";
+  const label = isQuestion ? "Your answer" : "Reason for denying";
   const input = h("input", { name: "text", "aria-label": label, placeholder: label, required: isQuestion, autocomplete: "off" });
   const deny = (element) => respond("deny", { text: textIn(element) });
   const controls = isQuestion

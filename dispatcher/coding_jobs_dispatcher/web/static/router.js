@@ -14,7 +14,7 @@ export function show() {
   const main = document.querySelector("main");
   main.replaceChildren(root);
   main.scrollTo(0, 0);
-  for (const link of document.querySelectorAll("#sections a")) link.ariaCurrent = link.pathname === `/${nav}` ? "page" : null;
+  for (const link of document.querySelectorAll("#sections a:not([target])")) link.ariaCurrent = link.pathname === `/${nav}` ? "page" : null;
   setTitle(title);
   view(root, { parts, query: new URLSearchParams(location.search), signal: leaving.signal });
 }

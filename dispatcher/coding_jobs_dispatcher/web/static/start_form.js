@@ -23,7 +23,9 @@ function valuesOf(form) {
 
 /** A path is looked at by a worker that has it. The dispatcher fetches a URL itself. */
 async function locate({ repo, base, dirty, checkout_on, ...job }) {
-  if (!/^[/~]/.test(repo)) return { job: { ...job, repo, base }, place: { repo, base }, notes: [] };
+  const isPath = /^[/~]/.test(repo);
+  if (dirty && !isPath) throw new Error("Only a checkout has uncommitted changes; give its path, or leave them out.");
+  if (!isPath) return { job: { ...job, repo, base }, place: { repo, base }, notes: [] };
   const { submitter, ...found } = await post(address("/checkouts/locate", { worker: checkout_on }), { repo, base, dirty, branch: job.branch, target: job.target });
   return { job: { ...job, submitter }, ...found };
 }
@@ -57,7 +59,7 @@ function moreOptions(choices, isSchedule) {
       field("Priority", choice("priority", ["high", "normal", "low"])),
       field("Model", text("model")),
       field("Effort", text("effort")),
-      field("Role", text("role", { placeholder: "reviewer" })),
+      field("Role", text("role", { placeholder: "such as reviewer" })),
       field("Timeout", text("timeout", { placeholder: "1h" })),
       field("Most cost, in dollars", count("max_cost", { min: 0.01, step: "any" })),
       field("Best of", count("best_of", { min: 1, max: 20 })),
@@ -79,7 +81,7 @@ export async function openStartForm({ isSchedule = false } = {}) {
   const report = (error) => {
     problem.hidden = false;
     render(problem, callout("bad", error.message));
-    problem.scrollIntoView({ block: "nearest" });
+    form.lastChild.scrollIntoView({ block: "nearest" });
   };
   const onsubmit = acting(async () => {
     const { next, notes } = await submit(valuesOf(form), request_id);

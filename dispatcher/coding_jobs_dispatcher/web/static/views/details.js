@@ -30,7 +30,7 @@ export function details(job, { relatives }) {
     Reason: job.reason && job.reason !== job.status && words(job.reason),
     Agent: [job.agent, job.model, job.effort, job.role && `as ${job.role}`].filter(Boolean).join(", "),
     Permissions: `${job.permission_level}, sandbox ${job.sandbox}`,
-    Repository: lines(job.roots.map((root) => mono(`${root.repo} at ${root.base.slice(0, 10)}`))),
+    Repository: lines(job.roots.map((root) => mono(`${root.source?.repo ?? root.repo} at ${root.base.slice(0, 10)}`))),
     Branch: mono(job.branch + (job.commit ? ` at ${job.commit.slice(0, 10)}` : "")),
     Merged: job.merged && mono(`${job.merged.into} at ${job.merged.commit.slice(0, 10)}`),
     Verify: verification(job),

@@ -58,7 +58,7 @@ export function reviewView(root, { query, signal }) {
     if (!canAct()) return null;
     const named = (verb) => ({ "aria-label": `${verb} ${row.job.name}` });
     const removal = row.can_remove && button("Remove", () => remove(row), named("Remove"));
-    if (row.why_not_here) return h(".by-hand", h("small", row.why_not_here), command(row.command), removal);
+    if (row.why_not_here) return h(".by-hand", h("small", row.why_not_here), h(".actions", command(row.command), removal));
     return h(".actions",
       row.can_resolve ? button("Resolve", () => confirmResolve(row), named("Resolve")) : button("Merge", () => merge([row]), { class: "primary", ...named("Merge") }),
       removal,
