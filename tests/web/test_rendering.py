@@ -48,10 +48,11 @@ def test_markdown_gives_only_harmless_elements(text):
         assert attributes.get("href", "https://").startswith("https://")
 
 
-def test_deeply_nested_markdown_is_shown_as_it_was_written():
-    text = "*a " * 3000 + "b" + "* " * 3000
-    assert text_of(markdown_tree("**" * 3000 + "x" + "**" * 3000)).strip("*") == "x"
-    assert "b" in text_of(markdown_tree(text))
+def test_markdown_that_would_swell_is_shown_as_it_was_written():
+    nested, table = "**" * 3000 + "x" + "**" * 3000, "|a" * 100 + "\n" + "|-" * 100 + "\n" + "x\n" * 100
+    for text in (nested, table):
+        assert markdown_tree(text) == [["pre", {}, text]]
+    assert [tag for tag, *_ in elements(markdown_tree("[r]: https://a.test\n\n[r] [r]"))] == ["p", "p"]
 
 
 def test_a_patch_is_split_into_files_and_numbered_pages(own_machine):

@@ -60,7 +60,7 @@ class BrowserGuard:
         self._cookie = cookie_name(home)
         self._feed = feed
         self._is_fleet = is_fleet
-        self._own_names = {"localhost"}
+        self._own_names = {"localhost", "127.0.0.1"}
         if is_fleet:
             self._own_names |= {socket.gethostname().lower(), _part(Link.of(home).url or "", "hostname")} - {""}
 
@@ -105,6 +105,7 @@ class BrowserGuard:
 
     async def _check_host(self, name: str) -> None:
         """Any other name may be one that a foreign site has pointed at this machine."""
-        if not (name in self._own_names or _is_address(name) or await self._feed.is_allowed_host(name)):
+        is_own = name in self._own_names or (self._is_fleet and _is_address(name))
+        if not (is_own or await self._feed.is_allowed_host(name)):
             fix = "if it is yours, run `coding-jobs dashboard --url` with the page's address once"
             raise Forbidden(f"This dispatcher does not go by the name {one_line(name, 100)!r}; {fix}.")

@@ -1,5 +1,6 @@
 """Source code as lines of coloured pieces."""
 
+import time
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,8 @@ if TYPE_CHECKING:
 
 Node = str | list[Any]  # text, or [tag, attributes, *children]
 
-_LONGEST_LINE = 500  # some lexers take far more than linear time on one line
+# Some lexers take far more than linear time, and an agent chooses the text. Past these limits it gets no colour.
+_LONGEST_LINE, _MOST_SECONDS = 500, 0.3
 _COLOURS = {
     "Token.Keyword": "keyword",
     "Token.Operator.Word": "keyword",
@@ -43,7 +45,10 @@ def highlighted(code: str, file_name: str = "", language: str = "") -> list[list
     if not (lexer := _lexer(file_name, language)) or max(map(len, plain)) > _LONGEST_LINE:
         return [[line] for line in plain]
     lines: list[list[Node]] = [[]]
+    give_up = time.thread_time() + _MOST_SECONDS
     for token_type, text in lexer.get_tokens(code + "\n"):
+        if time.thread_time() > give_up:
+            break
         colour = _colour(token_type)
         for position, piece in enumerate(text.split("\n")):
             if position:

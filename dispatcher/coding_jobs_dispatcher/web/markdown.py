@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from markdown_it import MarkdownIt
     from markdown_it.tree import SyntaxTreeNode
 
+_DEEPEST, _MOST_TOKENS = 20, 20_000
 _OPENS_ELSEWHERE = {"target": "_blank", "rel": "noopener noreferrer nofollow"}
 
 
@@ -16,7 +17,8 @@ _OPENS_ELSEWHERE = {"target": "_blank", "rel": "noopener noreferrer nofollow"}
 def _parser() -> "MarkdownIt":
     from markdown_it import MarkdownIt
 
-    return MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+    # With references, one long address could be repeated thousands of times.
+    return MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("reference")
 
 
 def _link(address: object, children: list[Node]) -> list[Node]:
@@ -49,10 +51,15 @@ def _convert(node: "SyntaxTreeNode") -> list[Node]:
     return children if node.hidden else [[tag, attributes, *children]]
 
 
+def as_plain_text(text: str) -> list[Node]:
+    return [["pre", {}, text]]
+
+
 def markdown_tree(text: str) -> list[Node]:
     from markdown_it.tree import SyntaxTreeNode
 
     tokens = _parser().parse(text)
-    if any(child.level > 20 for token in tokens for child in token.children or []):
-        return [["pre", {}, text]]
+    is_too_deep = any(child.level > _DEEPEST for token in tokens for child in token.children or [])
+    if is_too_deep or len(tokens) > _MOST_TOKENS:
+        return as_plain_text(text)
     return _convert(SyntaxTreeNode(tokens))

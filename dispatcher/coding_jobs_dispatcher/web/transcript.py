@@ -1,5 +1,6 @@
 """A job's events in pages, from either end."""
 
+import time
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -12,9 +13,10 @@ from coding_jobs.models import Job
 from coding_jobs.store import Store
 from coding_jobs.text import one_line, printable
 from coding_jobs_dispatcher.events import trimmed
-from coding_jobs_dispatcher.web.markdown import markdown_tree
+from coding_jobs_dispatcher.web.markdown import as_plain_text, markdown_tree
 
 _PAGE_CHARACTERS = 100_000
+_MARKDOWN_SECONDS = 1  # for a page, since some short texts take long
 
 
 class TranscriptPage(BaseModel):
@@ -31,18 +33,17 @@ def _fitting(events: Iterable[Entry]) -> Iterator[Entry]:
             return
 
 
-def _readable(event: Entry) -> Entry:
-    text, data = event["text"], event["data"]
-    if subagent := data.get("subagent"):
-        label = one_line(subagent, 40)
-        text, data = text.removeprefix(f"[{label}] "), {**data, "subagent": label}
-    text = printable(text.removeprefix("steer: ") if event["kind"] == "steer" else text)
-    return {
-        **event,
-        "text": text,
-        "data": data,
-        **({"markdown": markdown_tree(text)} if event["kind"] == "message" else {}),
-    }
+def _readable(events: list[Entry]) -> list[Entry]:
+    give_up = time.thread_time() + _MARKDOWN_SECONDS
+    for event in events:
+        text, data = event["text"], event["data"]
+        if data.get("subagent"):
+            data["subagent"] = one_line(data["subagent"], 40)
+            text = text.removeprefix(f"[{data['subagent']}] ")
+        event["text"] = printable(text.removeprefix("steer: ") if event["kind"] == "steer" else text)
+        if event["kind"] == "message":
+            event["markdown"] = (markdown_tree if time.thread_time() < give_up else as_plain_text)(event["text"])
+    return events
 
 
 def transcript_page(
@@ -66,6 +67,4 @@ def transcript_page(
     has_earlier = first > 1 and bool(
         next(read_journal(journal), None) or store.events_between(job.id, first - 2, first)
     )
-    return TranscriptPage(
-        events=events if raw else list(map(_readable, events)), latest=latest, has_earlier=has_earlier
-    )
+    return TranscriptPage(events=events if raw else _readable(events), latest=latest, has_earlier=has_earlier)

@@ -6,12 +6,17 @@ import { requestBox } from "./request.js";
 import { session } from "./session.js";
 import { changes, pill, verdict } from "./ui.js";
 
-const fact = (symbol, label, content, title) => content && h("span.fact", { title: title ?? label }, icon(symbol), h("span.unseen", `${label}: `), h("span", content));
+const fact = (symbol, label, content, title) =>
+  content &&
+  h("span.fact", { title: title ?? label }, icon(symbol), h("span.unseen", `${label}: `), h("span", content));
 
 export function statusPill(job) {
   if (job.out_of_contact) return pill("waiting", "out of contact");
-  const isStopping = job.cancel_requested && !job.finished_at;
-  return pill(job.status, isStopping ? "cancelling" : undefined);
+  if (job.cancel_requested && !job.finished_at) return pill(job.status, "cancelling");
+  return pill(
+    job.status,
+    job.status === "running" && ["setup", "verify"].includes(job.phase) ? `running ${job.phase}` : undefined,
+  );
 }
 
 export const facts = (job) => [
@@ -22,12 +27,25 @@ export const facts = (job) => [
   fact("coin", "Cost", cost(job)),
 ];
 
-export const outcome = (job) => [verdict(job.verdict), changes(job.changes), job.merged && h("span.verdict.merged", icon("merge"), `merged into ${job.merged.into}`)];
+export const outcome = (job) => [
+  verdict(job.verdict),
+  changes(job.changes),
+  job.merged && h("span.verdict.merged", icon("merge"), `merged into ${job.merged.into}`),
+];
 
 export function card(job, ...below) {
-  return h("article.card", { "data-key": job.id, "data-status": job.status, "aria-label": job.name },
-    h(".card-head", statusPill(job), h("h3", h("a.card-title", { href: `/jobs/${job.id}` }, job.name)), h("span.when", ago(job.finished_at ?? job.created_at))),
-    job.request ? requestBox(job.request) : h("p.line", { class: job.status === "running" && "mono", title: job.line }, job.line),
+  return h(
+    "article.card",
+    { "data-key": job.id, "data-status": job.status, "aria-label": job.name },
+    h(
+      ".card-head",
+      statusPill(job),
+      h("h3", h("a.card-title", { href: `/jobs/${job.id}` }, job.name)),
+      h("span.when", ago(job.finished_at ?? job.created_at)),
+    ),
+    job.request
+      ? requestBox(job.request)
+      : h("p.line", { class: job.status === "running" && "mono", title: job.line }, job.line),
     h(".card-foot", facts(job), h("span.outcome", outcome(job))),
     below,
   );

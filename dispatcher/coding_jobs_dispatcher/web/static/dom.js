@@ -41,7 +41,8 @@ function patch(old, fresh) {
     return;
   }
   const isUsers = (name) => name === "open" || name === "aria-busy";
-  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name) && !isUsers(name)) old.removeAttribute(name);
+  for (const name of old.getAttributeNames())
+    if (!fresh.hasAttribute(name) && !isUsers(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value && !isUsers(name)) old.setAttribute(name, value);
   }

@@ -8,7 +8,7 @@ import { callout, dialog, jobLink, loading, sentence, toast } from "./ui.js";
 const LINES_SHOWN = 300;
 
 async function follow(id, onLines) {
-  for (let after = 0; ; ) {
+  for (let after = 0; ;) {
     try {
       const state = await get(`/errands/${id}`, { after });
       onLines(state.lines);
@@ -23,7 +23,10 @@ async function follow(id, onLines) {
 
 /** Resolves to the outcome. `remedies` gives the buttons to show beside a failure. */
 export async function runErrand(title, errand, remedies = () => null) {
-  const [log, state] = [h("pre.log", { hidden: true, tabindex: 0, "aria-label": "Progress" }), h(".stack", { role: "status" }, loading("The worker is at it"))];
+  const [log, state] = [
+    h("pre.log", { hidden: true, tabindex: 0, "aria-label": "Progress" }),
+    h(".stack", { role: "status" }, loading("The worker is at it")),
+  ];
   const element = dialog(title, h(".stack", log, state));
   let lines = [];
   const showLines = (more) => {
@@ -32,11 +35,15 @@ export async function runErrand(title, errand, remedies = () => null) {
     log.hidden = !lines.length;
     log.scrollTop = log.scrollHeight;
   };
-  const outcome = await post("/errands", errand).then(({ id }) => follow(id, showLines)).catch((error) => ({ error: error.message, said: [] }));
-  render(state,
+  const outcome = await post("/errands", errand)
+    .then(({ id }) => follow(id, showLines))
+    .catch((error) => ({ error: error.message, said: [] }));
+  render(
+    state,
     outcome.said.map((text) => h("p", sentence(text))),
     outcome.error && callout("bad", outcome.error),
-    outcome.job_id && h("p", "The agent is clearing the way in ", jobLink(outcome.job_id), ". Merge that job when it has ended."),
+    outcome.job_id &&
+      h("p", "The agent is clearing the way in ", jobLink(outcome.job_id), ". Merge that job when it has ended."),
     h(".actions", h("button", { onclick: () => element.close() }, "Done"), outcome.error && remedies(outcome, element)),
   );
   if (element.open) state.querySelector("button").focus();

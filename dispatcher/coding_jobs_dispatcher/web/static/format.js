@@ -8,14 +8,29 @@ export const hasEnded = (job) => ENDINGS.includes(job.status);
 export const number = (count) => count.toLocaleString("en");
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const words = (name) => name.replaceAll("_", " ");
-export const lastPart = (repo) => repo.replace(/(\.git)?\/*$/, "").split(/[/:]/).at(-1);
+export const lastPart = (repo) =>
+  repo
+    .replace(/(\.git)?\/*$/, "")
+    .split(/[/:]/)
+    .at(-1);
 export const dollars = (amount) => (amount > 0 && amount < 0.01 ? "<$0.01" : `$${amount.toFixed(2)}`);
 
 export function duration(seconds) {
   const whole = Math.max(0, Math.floor(seconds));
-  const parts = [[Math.floor(whole / 86400), "d"], [Math.floor(whole / 3600) % 24, "h"], [Math.floor(whole / 60) % 60, "m"], [whole % 60, "s"]];
+  const parts = [
+    [Math.floor(whole / 86400), "d"],
+    [Math.floor(whole / 3600) % 24, "h"],
+    [Math.floor(whole / 60) % 60, "m"],
+    [whole % 60, "s"],
+  ];
   const first = parts.findIndex(([count]) => count);
-  return first < 0 ? "0s" : parts.slice(first, first + 2).filter(([count]) => count).map((part) => part.join("")).join(" ");
+  return first < 0
+    ? "0s"
+    : parts
+        .slice(first, first + 2)
+        .filter(([count]) => count)
+        .map((part) => part.join(""))
+        .join(" ");
 }
 
 export function bytes(count) {
@@ -45,13 +60,16 @@ const TIME = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle
 export const dateAndTime = (moment) => DATE_AND_TIME.format(new Date(moment));
 export const timeOfDay = (moment) => TIME.format(new Date(moment));
 
-const clock = (kind, moment) => h("time", { datetime: moment, title: dateAndTime(moment), "data-clock": kind }, CLOCKS[kind](moment));
+const clock = (kind, moment) =>
+  h("time", { datetime: moment, title: dateAndTime(moment), "data-clock": kind }, CLOCKS[kind](moment));
 
 export const ago = (moment) => clock("relative", moment);
 
 export function runTime({ started_at, finished_at }) {
   if (!started_at) return null;
-  return finished_at ? duration((Date.parse(finished_at) - Date.parse(started_at)) / 1000) : clock("elapsed", started_at);
+  return finished_at
+    ? duration((Date.parse(finished_at) - Date.parse(started_at)) / 1000)
+    : clock("elapsed", started_at);
 }
 
 setInterval(() => {

@@ -4,7 +4,16 @@ import { h } from "./dom.js";
 import { go } from "./router.js";
 import { dialog } from "./ui.js";
 
-const PLACES = { j: "", r: "review", n: "notices", s: "schedules", w: "workers", t: "worktrees", u: "usage", k: "keys" };
+const PLACES = {
+  j: "",
+  r: "review",
+  n: "notices",
+  s: "schedules",
+  w: "workers",
+  t: "worktrees",
+  u: "usage",
+  k: "keys",
+};
 const HELP = [
   ["n", "Start a job"],
   ["/", "Search, or write to the job"],
@@ -15,7 +24,19 @@ const HELP = [
 ];
 
 export function showShortcuts() {
-  dialog("Keyboard shortcuts", h("dl.facts", HELP.map(([keys, text]) => [h("dt", keys.split(" ").map((key) => h("kbd", key))), h("dd", text)])));
+  dialog(
+    "Keyboard shortcuts",
+    h(
+      "dl.facts",
+      HELP.map(([keys, text]) => [
+        h(
+          "dt",
+          keys.split(" ").map((key) => h("kbd", key)),
+        ),
+        h("dd", text),
+      ]),
+    ),
+  );
 }
 
 function step(by) {

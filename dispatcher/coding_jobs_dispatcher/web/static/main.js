@@ -32,7 +32,8 @@ function showMore(isOpen) {
 }
 
 setTheme(document.documentElement.dataset.theme);
-byId("theme").onclick = () => setTheme(THEMES[(THEMES.indexOf(document.documentElement.dataset.theme) + 1) % THEMES.length]);
+byId("theme").onclick = () =>
+  setTheme(THEMES[(THEMES.indexOf(document.documentElement.dataset.theme) + 1) % THEMES.length]);
 byId("shortcuts").onclick = showShortcuts;
 byId("new-job").onclick = acting(() => openStartForm());
 byId("skip").onclick = () => document.querySelector("main").focus();
@@ -48,7 +49,11 @@ on("connection", (state) => {
 
 onStatus(() => {
   const { waiting } = session.status.jobs;
-  for (const [name, count] of Object.entries({ jobs: waiting, review: session.counts.in_review, notices: session.counts.unread_notices })) {
+  for (const [name, count] of Object.entries({
+    jobs: waiting,
+    review: session.counts.in_review,
+    notices: session.counts.unread_notices,
+  })) {
     byId(`badge-${name}`).textContent = count > 999 ? "999+" : count ? number(count) : "";
   }
   setTitle(undefined, waiting);

@@ -14,7 +14,8 @@ export function show() {
   const main = document.querySelector("main");
   main.replaceChildren(root);
   main.scrollTo(0, 0);
-  for (const link of document.querySelectorAll("#sections a:not([target])")) link.ariaCurrent = link.pathname === `/${nav}` ? "page" : null;
+  for (const link of document.querySelectorAll("#sections a:not([target])"))
+    link.ariaCurrent = link.pathname === `/${nav}` ? "page" : null;
   setTitle(title);
   view(root, { parts, query: new URLSearchParams(location.search), signal: leaving.signal });
 }
@@ -32,7 +33,8 @@ export function setTitle(view = titleParts.view, waiting = titleParts.waiting) {
   document.title = `${waiting ? `(${waiting}) ` : ""}${view} · coding-jobs`;
 }
 
-export const isPlainClick = (event) => !(event.button || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
+export const isPlainClick = (event) =>
+  !(event.button || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
 
 export function startRouting(all) {
   routes = all;

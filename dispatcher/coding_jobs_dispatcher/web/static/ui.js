@@ -19,14 +19,22 @@ export function pill(state, label = words(state)) {
 
 export function verdict(text) {
   if (!text) return null;
-  const [tone, symbol] = text === "verified" ? ["good", "check"] : text.startsWith("verified") ? ["warn", "check"] : text.startsWith("red") ? ["bad", "cross"] : ["", "dash"];
+  const [tone, symbol] =
+    text === "verified"
+      ? ["good", "check"]
+      : text.startsWith("verified")
+        ? ["warn", "check"]
+        : text.startsWith("red")
+          ? ["bad", "cross"]
+          : ["", "dash"];
   return h("span.verdict", { class: tone }, icon(symbol), text);
 }
 
 export const lineCounts = ({ insertions, deletions }) =>
   h("span.line-counts", h("span.good", `+${number(insertions)}`), " ", h("span.bad", `−${number(deletions)}`));
 
-export const changes = (counts) => counts.files > 0 && h("span.nowrap", plural(counts.files, "file"), " ", lineCounts(counts));
+export const changes = (counts) =>
+  counts.files > 0 && h("span.nowrap", plural(counts.files, "file"), " ", lineCounts(counts));
 
 /** A sentence of the dispatcher's, in which `backticks` mark commands. */
 export const sentence = (text) => text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
@@ -36,7 +44,8 @@ export const jobLink = (id, text = id) => h("a", { href: `/jobs/${id}`, class: t
 export const callout = (tone, text, ...more) =>
   h(".callout", { class: tone, role: tone === "bad" ? "alert" : null }, icon("alert"), h("p", sentence(text)), more);
 
-export const empty = (symbol, title, text, ...more) => h(".empty", icon(symbol), h("h2", title), h("p", sentence(text)), more);
+export const empty = (symbol, title, text, ...more) =>
+  h(".empty", icon(symbol), h("h2", title), h("p", sentence(text)), more);
 
 export const loading = (text = "Loading") => h("p.loading", { role: "status" }, `${text}…`);
 
@@ -78,17 +87,26 @@ export function command(text) {
     await navigator.clipboard?.writeText(text); // only HTTPS and loopback have a clipboard
     toast(navigator.clipboard ? "Copied." : "Selected; copy it from there.");
   };
-  return h("span.command", h("code", text), h("button.plain", { "aria-label": `Copy ${text}`, onclick: acting(copy) }, icon("copy")));
+  return h(
+    "span.command",
+    h("code", text),
+    h("button.plain", { "aria-label": `Copy ${text}`, onclick: acting(copy) }, icon("copy")),
+  );
 }
 
-export const field = (label, control, hint) => h("label.field", h("span", label), control, hint && h("small", sentence(hint)));
+export const field = (label, control, hint) =>
+  h("label.field", h("span", label), control, hint && h("small", sentence(hint)));
 
 export const checkbox = (label, attributes) => h("label.check", h("input", { type: "checkbox", ...attributes }), label);
 
 /** `options` are [value, label] pairs, or values that are their own label. */
 export function select(attributes, options, chosen) {
   const pairs = options.map((option) => (Array.isArray(option) ? option : [option, option]));
-  return h("select", attributes, pairs.map(([value, label]) => h("option", { value, selected: value === chosen, "data-key": value }, label)));
+  return h(
+    "select",
+    attributes,
+    pairs.map(([value, label]) => h("option", { value, selected: value === chosen, "data-key": value }, label)),
+  );
 }
 
 export function submitOnControlEnter(event) {
@@ -98,11 +116,24 @@ export function submitOnControlEnter(event) {
 /** On a phone each row becomes a block, with the headings as labels. */
 export function table(caption, headings, rows) {
   const cell = (content, column) => h("td", { "data-label": headings[column] }, content);
-  return h(".table-frame", h("table.rows",
-    h("caption.unseen", caption),
-    h("thead", h("tr", headings.map((text) => h("th", { scope: "col" }, text || h("span.unseen", "Actions"))))),
-    h("tbody", rows.map(({ key, cells, tone }) => h("tr", { "data-key": key, class: tone }, cells.map(cell)))),
-  ));
+  return h(
+    ".table-frame",
+    h(
+      "table.rows",
+      h("caption.unseen", caption),
+      h(
+        "thead",
+        h(
+          "tr",
+          headings.map((text) => h("th", { scope: "col" }, text || h("span.unseen", "Actions"))),
+        ),
+      ),
+      h(
+        "tbody",
+        rows.map(({ key, cells, tone }) => h("tr", { "data-key": key, class: tone }, cells.map(cell))),
+      ),
+    ),
+  );
 }
 
 export function dialog(title, ...content) {
@@ -117,10 +148,13 @@ export function dialog(title, ...content) {
 /** Resolves to the values of the dialog's fields, or to null if the user backs out. */
 export function confirm({ title, text, yes, no = "Cancel", isRisky = false, fields = [] }) {
   return new Promise((resolve) => {
-    const form = h("form.stack", { method: "dialog", onsubmit: () => resolve(Object.fromEntries(new FormData(form))) },
+    const form = h(
+      "form.stack",
+      { method: "dialog", onsubmit: () => resolve(Object.fromEntries(new FormData(form))) },
       h("p", sentence(text)),
       fields,
-      h(".actions",
+      h(
+        ".actions",
         h("button", { type: "button", autofocus: isRisky, onclick: () => element.close() }, no),
         h("button", { class: isRisky ? "danger" : "primary", autofocus: !isRisky }, yes),
       ),
@@ -132,7 +166,12 @@ export function confirm({ title, text, yes, no = "Cancel", isRisky = false, fiel
 
 export function failure(error, retry) {
   const title = error.status === 404 ? "Not found" : "This cannot be shown";
-  return empty("alert", title, error.message, error.status === 404 ? h("a.button", { href: "/" }, "Back to the jobs") : button("Try again", retry));
+  return empty(
+    "alert",
+    title,
+    error.message,
+    error.status === 404 ? h("a.button", { href: "/" }, "Back to the jobs") : button("Try again", retry),
+  );
 }
 
 /**
@@ -141,15 +180,19 @@ export function failure(error, retry) {
  */
 export function keepShowing(root, { load, draw, events = "cards stale pulse", pause = 500, signal }) {
   let isShown = false;
-  const refresh = coalesced(async () => {
-    if (signal.aborted) return;
-    try {
-      render(root, draw(await load()));
-      isShown = true;
-    } catch (error) {
-      if (!isShown || (error.status && error.status !== 503)) render(root, failure(error, refresh));
-    }
-  }, pause, 2);
+  const refresh = coalesced(
+    async () => {
+      if (signal.aborted) return;
+      try {
+        render(root, draw(await load()));
+        isShown = true;
+      } catch (error) {
+        if (!isShown || (error.status && error.status !== 503)) render(root, failure(error, refresh));
+      }
+    },
+    pause,
+    2,
+  );
   render(root, loading());
   on(events, refresh, signal);
   refresh();
@@ -162,7 +205,9 @@ export function pager(next) {
   const isFirst = !query.has("before");
   query.delete("before");
   if (isFirst && !next) return null;
-  return h("nav.pager", { "aria-label": "Pages" },
+  return h(
+    "nav.pager",
+    { "aria-label": "Pages" },
     !isFirst && h("a.button", { href: `${location.pathname}?${query}` }, "Newest"),
     next && h("a.button", { href: `?${new URLSearchParams([...query, ["before", next]])}`, rel: "next" }, "Older"),
   );

@@ -12,18 +12,31 @@ function verification({ verify, checks }) {
   const commands = checks.map((check) => mono(check.command));
   if (!verify) return lines(commands);
   const files = (label, paths) => paths.length > 0 && [`${label}: `, mono(paths.slice(0, 10).join(", "))];
-  return lines([
-    ...commands,
-    `${verify.passed ? "Passed" : "Failed"}${verify.rounds ? ` after ${plural(verify.rounds, "fix round")}` : ""}`,
-    files("Changed tests", verify.changed_tests),
-    files("Changed the check", verify.changed_check_files),
-    files("Created what the check names", verify.created_check_files),
-    files("Not in the commit", verify.uncommitted_files),
-  ].filter(Boolean));
+  return lines(
+    [
+      ...commands,
+      `${verify.passed ? "Passed" : "Failed"}${verify.rounds ? ` after ${plural(verify.rounds, "fix round")}` : ""}`,
+      files("Changed tests", verify.changed_tests),
+      files("Changed the check", verify.changed_check_files),
+      files("Created what the check names", verify.created_check_files),
+      files("Not in the commit", verify.uncommitted_files),
+    ].filter(Boolean),
+  );
 }
 
 export function details(job, { relatives }) {
-  const related = (isWanted) => lines(relatives.filter(isWanted).map((other) => h("span.related", statusPill(other), jobLink(other.id, job.candidates.includes(other.id) ? other.agent : other.name))));
+  const related = (isWanted) =>
+    lines(
+      relatives
+        .filter(isWanted)
+        .map((other) =>
+          h(
+            "span.related",
+            statusPill(other),
+            jobLink(other.id, job.candidates.includes(other.id) ? other.agent : other.name),
+          ),
+        ),
+    );
   const { input_tokens, output_tokens, cost_usd } = job.usage;
   const entries = {
     Job: command(job.id),
@@ -34,7 +47,9 @@ export function details(job, { relatives }) {
     Branch: mono(job.branch + (job.commit ? ` at ${job.commit.slice(0, 10)}` : "")),
     Merged: job.merged && mono(`${job.merged.into} at ${job.merged.commit.slice(0, 10)}`),
     Verify: verification(job),
-    Tokens: input_tokens + output_tokens > 0 && `${number(input_tokens)} in, ${number(output_tokens)} out${cost_usd ? `, ${dollars(cost_usd)}` : ""}`,
+    Tokens:
+      input_tokens + output_tokens > 0 &&
+      `${number(input_tokens)} in, ${number(output_tokens)} out${cost_usd ? `, ${dollars(cost_usd)}` : ""}`,
     Parent: related((other) => other.id === job.parent_id),
     Children: related((other) => other.parent_id === job.id),
     Candidates: related((other) => job.candidates.includes(other.id)),
@@ -52,6 +67,9 @@ export function details(job, { relatives }) {
   };
   return [
     job.warnings.map((warning) => callout("warn", warning)),
-    h("dl.facts", Object.entries(entries).map(([label, value]) => value && [h("dt", label), h("dd", { "data-key": label }, value)])),
+    h(
+      "dl.facts",
+      Object.entries(entries).map(([label, value]) => value && [h("dt", label), h("dd", { "data-key": label }, value)]),
+    ),
   ];
 }

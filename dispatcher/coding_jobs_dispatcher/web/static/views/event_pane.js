@@ -13,7 +13,9 @@ const NEAR_THE_END = 60;
 /** As many of these as fit, counted from the front. */
 function fitting(events) {
   let characters = 0;
-  const over = events.findIndex((event, index) => index >= MOST_EVENTS || (characters += event.text.length) > MOST_CHARACTERS);
+  const over = events.findIndex(
+    (event, index) => index >= MOST_EVENTS || (characters += event.text.length) > MOST_CHARACTERS,
+  );
   return over < 0 ? events : events.slice(0, over);
 }
 
@@ -21,7 +23,11 @@ const isHalfFull = (events) => fitting([...events, ...events]).length < 2 * even
 const keepingTheEnd = (events) => fitting(events.toReversed()).reverse();
 
 export function eventPane(jobId, { label, rows, isRaw = false, signal }) {
-  const [above, list, below] = [h(".more"), h(".events", { role: "log", "aria-label": label, "aria-live": "off" }, loading()), h(".more.sticky")];
+  const [above, list, below] = [
+    h(".more"),
+    h(".events", { role: "log", "aria-label": label, "aria-live": "off" }, loading()),
+    h(".more.sticky"),
+  ];
   const element = h(".pane", { tabindex: 0, class: isRaw && "raw" }, above, list, below);
   const read = (query) => get(`/jobs/${jobId}/transcript`, { ...query, limit: PAGE, raw: isRaw });
   let events = null;
@@ -35,9 +41,24 @@ export function eventPane(jobId, { label, rows, isRaw = false, signal }) {
   function draw() {
     const earlier = page.has_earlier ? events[0].seq - 1 : 0;
     const later = page.latest - last();
-    render(above, earlier > 0 && [button("Show earlier", () => inTurn(showEarlier)), button("Go to the start", () => inTurn(showStart)), h("span", `${number(earlier)} before these`)]);
+    render(
+      above,
+      earlier > 0 && [
+        button("Show earlier", () => inTurn(showEarlier)),
+        button("Go to the start", () => inTurn(showStart)),
+        h("span", `${number(earlier)} before these`),
+      ],
+    );
     render(list, rows(events, { isAtStart: !earlier, isAtEnd: later <= 0, isCut: !earlier && events[0]?.seq > 1 }));
-    render(below, !isFollowing && later > 0 && [button("Show later", () => inTurn(showLater)), button("Go to the end", () => inTurn(showEnd)), h("span", `${number(later)} after these`)]);
+    render(
+      below,
+      !isFollowing &&
+        later > 0 && [
+          button("Show later", () => inTurn(showLater)),
+          button("Go to the end", () => inTurn(showEnd)),
+          h("span", `${number(later)} after these`),
+        ],
+    );
     if (isFollowing) element.scrollTop = element.scrollHeight;
   }
 
@@ -91,7 +112,11 @@ export function eventPane(jobId, { label, rows, isRaw = false, signal }) {
     await (behind > 3 * gained ? showEnd() : refresh());
   }
 
-  const refresh = coalesced(() => signal.aborted || inTurn(catchUp).catch((error) => events || render(list, failure(error, refresh))), 30, 1);
+  const refresh = coalesced(
+    () => signal.aborted || inTurn(catchUp).catch((error) => events || render(list, failure(error, refresh))),
+    30,
+    1,
+  );
   element.addEventListener("scroll", () => {
     const isAtBottom = element.scrollHeight - element.scrollTop - element.clientHeight < NEAR_THE_END;
     if (events && element.isConnected) isFollowing = isAtBottom && (isFollowing || last() >= page.latest);

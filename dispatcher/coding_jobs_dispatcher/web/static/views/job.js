@@ -8,7 +8,18 @@ import { on } from "../live.js";
 import { requestBox } from "../request.js";
 import { go, isPlainClick, setTitle } from "../router.js";
 import { canAct } from "../session.js";
-import { acting, button, callout, confirm, failure, field, jobLink, loading, select, submitOnControlEnter } from "../ui.js";
+import {
+  acting,
+  button,
+  callout,
+  confirm,
+  failure,
+  field,
+  jobLink,
+  loading,
+  select,
+  submitOnControlEnter,
+} from "../ui.js";
 import { details } from "./details.js";
 import { diffPane } from "./diff.js";
 import { eventPane } from "./event_pane.js";
@@ -18,14 +29,30 @@ const TABS = { "": "Transcript", diff: "Changes", events: "Events", details: "De
 
 async function cancel(job) {
   const text = "Its agent and all its processes are stopped. The work so far is kept, and you can resume the job.";
-  if (await confirm({ title: "Cancel this job?", text, yes: "Cancel the job", no: "Keep it", isRisky: true })) await post(`/jobs/${job.id}/cancel`);
+  if (await confirm({ title: "Cancel this job?", text, yes: "Cancel the job", no: "Keep it", isRisky: true }))
+    await post(`/jobs/${job.id}/cancel`);
 }
 
 async function move(job) {
-  const others = (await get("/workers")).filter(({ name, healthy, draining }) => healthy && !draining && name !== job.worker);
+  const others = (await get("/workers")).filter(
+    ({ name, healthy, draining }) => healthy && !draining && name !== job.worker,
+  );
   if (!others.length) throw new Error("No other worker takes jobs now.");
-  const fields = [field("To", select({ name: "to" }, others.map(({ name }) => name)))];
-  const answer = await confirm({ title: "Move this job", text: "It goes on there with its files and its session.", yes: "Move", fields });
+  const fields = [
+    field(
+      "To",
+      select(
+        { name: "to" },
+        others.map(({ name }) => name),
+      ),
+    ),
+  ];
+  const answer = await confirm({
+    title: "Move this job",
+    text: "It goes on there with its files and its session.",
+    yes: "Move",
+    fields,
+  });
   if (answer) await post(`/jobs/${job.id}/move`, answer);
 }
 
@@ -34,7 +61,14 @@ function composer(key, label, placeholder, verb, send) {
     await send(form.elements.text.value);
     form.reset();
   });
-  const attributes = { name: "text", rows: 1, "aria-label": label, placeholder, required: key === "steer", onkeydown: submitOnControlEnter };
+  const attributes = {
+    name: "text",
+    rows: 1,
+    "aria-label": label,
+    placeholder,
+    required: key === "steer",
+    onkeydown: submitOnControlEnter,
+  };
   return h("form.composer", { onsubmit }, h("textarea", attributes), h("button.primary", { "data-key": key }, verb));
 }
 
@@ -42,18 +76,29 @@ function footer(job, resumedBy) {
   if (!canAct()) return null;
   if (resumedBy) return h("p.footnote", "It goes on as ", jobLink(resumedBy), ".");
   if (hasEnded(job)) {
-    const resume = async (text) => go(`/jobs/${(await post(`/jobs/${job.id}/resume`, { prompt: text.trim() || null, submitter: { request_id: requestId() } })).id}`);
+    const resume = async (text) =>
+      go(
+        `/jobs/${(await post(`/jobs/${job.id}/resume`, { prompt: text.trim() || null, submitter: { request_id: requestId() } })).id}`,
+      );
     return composer("resume", "Follow-up", "What next? (optional)", "Resume", resume);
   }
-  if (!job.steerable || job.cancel_requested) return h("p.footnote", "This job takes no steers. You can resume it with a message once it has ended.");
-  return composer("steer", "Steer the agent", "Steer the agent", "Steer", (text) => post(`/jobs/${job.id}/steer`, { text, request_id: requestId() }));
+  if (!job.steerable || job.cancel_requested)
+    return h("p.footnote", "This job takes no steers. You can resume it with a message once it has ended.");
+  return composer("steer", "Steer the agent", "Steer the agent", "Steer", (text) =>
+    post(`/jobs/${job.id}/steer`, { text, request_id: requestId() }),
+  );
 }
 
 export function jobView(root, { parts, signal }) {
-  const [head, body, foot, aside] = [h("header.job-head"), h(".job-body"), h(".job-foot"), h("aside.job-aside", { "aria-label": "Details" })];
+  const [head, body, foot, aside] = [
+    h("header.job-head"),
+    h(".job-body"),
+    h(".job-foot"),
+    h("aside.job-aside", { "aria-label": "Details" }),
+  ];
   const detailsPane = h(".pane.padded", { tabindex: 0 });
   const panes = {};
-  let tab = Object.hasOwn(TABS, parts[1] ?? "") ? parts[1] ?? "" : "";
+  let tab = Object.hasOwn(TABS, parts[1] ?? "") ? (parts[1] ?? "") : "";
   let job = null; // its card, which the stream keeps fresh
   let whole = null; // the record, loaded again when more than its progress has changed
   let family = null;
@@ -77,12 +122,26 @@ export function jobView(root, { parts, signal }) {
   function draw() {
     setTitle(job.name);
     root.dataset.tab = tab || "transcript";
-    const link = ([name, title]) => h("a", { href: `/jobs/${job.id}${name && "/"}${name}`, "aria-current": name === tab && "page", onclick: (event) => choose(event, name) },
-      title, name === "diff" && job.changes.files > 0 && h("span.count", number(job.changes.files)));
-    render(head,
-      h(".job-title",
-        h("a.button.plain", { href: "/", "aria-label": "All jobs" }, icon("back")), statusPill(job), h("h1", job.name),
-        h(".actions",
+    const link = ([name, title]) =>
+      h(
+        "a",
+        {
+          href: `/jobs/${job.id}${name && "/"}${name}`,
+          "aria-current": name === tab && "page",
+          onclick: (event) => choose(event, name),
+        },
+        title,
+        name === "diff" && job.changes.files > 0 && h("span.count", number(job.changes.files)),
+      );
+    render(
+      head,
+      h(
+        ".job-title",
+        h("a.button.plain", { href: "/", "aria-label": "All jobs" }, icon("back")),
+        statusPill(job),
+        h("h1", job.name),
+        h(
+          ".actions",
           canAct() && !hasEnded(job) && !job.cancel_requested && button("Cancel", () => cancel(job)),
           canAct() && whole.travels && !hasEnded(job) && button("Move", () => move(whole)),
           family.in_review && h("a.button", { href: `/review?job=${job.id}` }, icon("merge"), "Review"),
@@ -96,11 +155,14 @@ export function jobView(root, { parts, signal }) {
       body.replaceChildren(pane.element);
       pane.refresh?.();
     }
-    render(foot,
+    render(
+      foot,
       (job.status === "queued" || job.out_of_contact) && job.line && callout("info", job.line),
       whole.error && callout("bad", whole.error),
       job.request && requestBox(job.request),
-      family.relatives.filter((other) => other.parent_id === job.id && other.request).map((child) => requestBox(child.request)),
+      family.relatives
+        .filter((other) => other.parent_id === job.id && other.request)
+        .map((child) => requestBox(child.request)),
       footer(job, family.resumed_by),
     );
     for (const place of [aside, detailsPane]) render(place, details({ ...whole, ...job, error: whole.error }, family));
@@ -122,17 +184,24 @@ export function jobView(root, { parts, signal }) {
     }
   }, 50);
 
-  on("cards", (changed) => {
-    if (!job) return refresh();
-    const isKin = (other) => other.id !== job.id && (other.parent_id === job.id || other.worktree_id === job.worktree_id || job.candidates.includes(other.id));
-    const known = (other) => [job, ...family.relatives].find(({ id }) => id === other.id);
-    const own = changed.find(({ id }) => id === job.id);
-    if (changed.some((other) => (other === own || isKin(other)) && known(other)?.revision !== other.revision)) refresh();
-    if (!own) return;
-    job = heardMeanwhile = own;
-    panes[tab].refresh?.();
-    draw();
-  }, signal);
+  on(
+    "cards",
+    (changed) => {
+      if (!job) return refresh();
+      const isKin = (other) =>
+        other.id !== job.id &&
+        (other.parent_id === job.id || other.worktree_id === job.worktree_id || job.candidates.includes(other.id));
+      const known = (other) => [job, ...family.relatives].find(({ id }) => id === other.id);
+      const own = changed.find(({ id }) => id === job.id);
+      if (changed.some((other) => (other === own || isKin(other)) && known(other)?.revision !== other.revision))
+        refresh();
+      if (!own) return;
+      job = heardMeanwhile = own;
+      panes[tab].refresh?.();
+      draw();
+    },
+    signal,
+  );
   on("stale", refresh, signal);
   // Why a job is queued, and whether its machine is in contact, change without an event.
   on("pulse", () => job && !hasEnded(job) && (job.status === "queued" || whole.travels) && refresh(), signal);

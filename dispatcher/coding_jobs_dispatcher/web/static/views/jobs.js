@@ -1,21 +1,15 @@
 // All jobs: what needs a person first, children under their parent, candidates side by side.
 
 import { address, coalesced, get, remove } from "../api.js";
-import { card } from "../card.js";
 import { h, icon, render } from "../dom.js";
-import { ENDINGS, lastPart, number, plural } from "../format.js";
+import { lastPart, number, plural } from "../format.js";
 import { on } from "../live.js";
 import { canAct, isAdmin, onStatus, refreshStatus, session } from "../session.js";
 import { openStartForm } from "../start_form.js";
 import { button, callout, empty, failure, loading, pager, select } from "../ui.js";
+import { families, SECTIONS } from "./families.js";
 
 const PAGE = 30;
-const SECTIONS = [
-  { name: "waiting", title: "Needs you", statuses: ["waiting"] },
-  { name: "running", title: "Running", statuses: ["running"] },
-  { name: "queued", title: "Queued", statuses: ["queued"] },
-  { name: "ended", title: "Ended", statuses: ENDINGS },
-];
 const FILTERS = [
   { name: "", title: "All", statuses: [] },
   ...SECTIONS.slice(0, 3),
@@ -24,24 +18,12 @@ const FILTERS = [
   { name: "cancelled", title: "Cancelled", statuses: ["cancelled"] },
 ];
 
-const countOf = (statuses) => session.status && (statuses.length ? statuses : Object.keys(session.status.jobs)).reduce((sum, status) => sum + session.status.jobs[status], 0);
-
-/** Each family is one job, or the candidates of a best-of, with all that they delegated. It is as urgent as any of them. */
-function families(cards) {
-  const children = Map.groupBy(cards.values(), (job) => (cards.has(job.parent_id) ? job.parent_id : null));
-  const below = (job) => children.get(job.id) ?? [];
-  const urgency = (job) => Math.min(SECTIONS.findIndex(({ statuses }) => statuses.includes(job.status)), ...below(job).map(urgency));
-  const tree = (job) => card(job, below(job).length > 0 && h(".children", { role: "group", "aria-label": "Child jobs" }, below(job).map(tree)));
-  return [...Map.groupBy(children.get(null) ?? [], (job) => job.candidates[0] ?? job.id)].map(([key, jobs]) => ({
-    urgency: Math.min(...jobs.map(urgency)),
-    created_at: jobs[0].created_at,
-    asked_at: jobs[0].request?.created_at ?? jobs[0].created_at,
-    element: jobs.length === 1 ? tree(jobs[0]) : h(".best-of", { "data-key": `best-of ${key}`, role: "group", "aria-label": `Best of ${jobs.length}` },
-      h("p.eyebrow", `Best of ${jobs.length}`),
-      h(".candidates", jobs.toSorted((a, b) => a.candidates.indexOf(a.id) - b.candidates.indexOf(b.id)).map(tree)),
-    ),
-  }));
-}
+const countOf = (statuses) =>
+  session.status &&
+  (statuses.length ? statuses : Object.keys(session.status.jobs)).reduce(
+    (sum, status) => sum + session.status.jobs[status],
+    0,
+  );
 
 function problems() {
   const { status } = session;
@@ -50,18 +32,36 @@ function problems() {
   return [
     status.config_problem && callout("bad", status.config_problem),
     status.holds.map((text) => callout("warn", text, isAdmin() && button("Try now", lift))),
-    status.jobs.queued > 0 && !status.workers.some((worker) => worker.healthy) && callout("warn", "No worker is running; `coding-jobs status` shows the services."),
+    status.jobs.queued > 0 &&
+      !status.workers.some((worker) => worker.healthy) &&
+      callout("warn", "No worker is running; `coding-jobs status` shows the services."),
   ];
 }
 
 function toReview() {
   const count = session.counts?.in_review;
-  return count > 0 && h("a.callout.info", { href: "/review" }, icon("merge"), h("p", `${plural(count, "result")} to review`), icon("next"));
+  return (
+    count > 0 &&
+    h(
+      "a.callout.info",
+      { href: "/review" },
+      icon("merge"),
+      h("p", `${plural(count, "result")} to review`),
+      icon("next"),
+    )
+  );
 }
 
 export function jobsView(root, { query, signal }) {
-  const chosen = Object.fromEntries(["status", "q", "agent", "repo", "before"].map((name) => [name, query.get(name) ?? ""]));
-  const [chips, menus, notes, list] = [h(".chips", { role: "group", "aria-label": "Status" }), h(".menus"), h(".notes"), h(".board", loading())];
+  const chosen = Object.fromEntries(
+    ["status", "q", "agent", "repo", "before"].map((name) => [name, query.get(name) ?? ""]),
+  );
+  const [chips, menus, notes, list] = [
+    h(".chips", { role: "group", "aria-label": "Status" }),
+    h(".menus"),
+    h(".notes"),
+    h(".board", loading()),
+  ];
   const isNarrowed = () => Boolean(chosen.q || chosen.agent || chosen.repo);
   const isWhole = () => !isNarrowed() && !chosen.status && !chosen.before;
   const statusSeen = new Map(); // so that not each line of a job that is filtered out loads the list again
@@ -76,19 +76,37 @@ export function jobsView(root, { query, signal }) {
     const shown = [...cards.values()].filter((job) => statuses.includes(job.status)).length;
     const hasMore = name !== "ended" && isWhole() && countOf(statuses) > shown;
     // A new request joins at the end, so that it moves no button that the user is about to press.
-    const order = name === "waiting" ? (a, b) => a.asked_at.localeCompare(b.asked_at) : (a, b) => b.created_at.localeCompare(a.created_at);
-    return h("section", { "data-key": name, class: name, "aria-label": title },
+    const order =
+      name === "waiting"
+        ? (a, b) => a.asked_at.localeCompare(b.asked_at)
+        : (a, b) => b.created_at.localeCompare(a.created_at);
+    return h(
+      "section",
+      { "data-key": name, class: name, "aria-label": title },
       h("h2", title, hasMore && h("a", { href: `/?status=${name}` }, `Show all ${number(countOf(statuses))}`)),
-      h(".cards", members.toSorted(order).map(({ element }) => element)),
+      h(
+        ".cards",
+        members.toSorted(order).map(({ element }) => element),
+      ),
     );
   }
 
   function nothing() {
     if (!isWhole()) {
-      return empty("search", "No job matches", "Search looks at ids, tasks, agents, repositories and branches.", h("a.button", { href: "/" }, "Show all jobs"));
+      return empty(
+        "search",
+        "No job matches",
+        "Search looks at ids, tasks, agents, repositories and branches.",
+        h("a.button", { href: "/" }, "Show all jobs"),
+      );
     }
     const text = 'Start one here, or run `coding-jobs start "TASK"` in a repository. It appears at once.';
-    return empty("jobs", "No jobs yet", text, canAct() && button("Start a job", () => openStartForm(), { class: "primary" }));
+    return empty(
+      "jobs",
+      "No jobs yet",
+      text,
+      canAct() && button("Start a job", () => openStartForm(), { class: "primary" }),
+    );
   }
 
   function draw() {
@@ -99,15 +117,31 @@ export function jobsView(root, { query, signal }) {
   }
 
   function drawControls() {
-    render(chips, FILTERS.map(({ name, title, statuses }) =>
-      h("button.chip", { "aria-pressed": String(name === chosen.status), onclick: () => choose({ status: name }) },
-        title, countOf(statuses) > 0 && h("span.count", number(countOf(statuses))))));
-    const menu = (name, label, values, text) => select(
-      { "aria-label": label, onchange: ({ target }) => choose({ [name]: target.value }) },
-      [["", `Any ${label.toLowerCase()}`], ...[...new Set([...values, chosen[name]])].filter(Boolean).map((value) => [value, text(value)])],
-      chosen[name],
+    render(
+      chips,
+      FILTERS.map(({ name, title, statuses }) =>
+        h(
+          "button.chip",
+          { "aria-pressed": String(name === chosen.status), onclick: () => choose({ status: name }) },
+          title,
+          countOf(statuses) > 0 && h("span.count", number(countOf(statuses))),
+        ),
+      ),
     );
-    render(menus, menu("agent", "Agent", choices.agents_used, String), menu("repo", "Repository", choices.repositories_used, lastPart));
+    const menu = (name, label, values, text) =>
+      select(
+        { "aria-label": label, onchange: ({ target }) => choose({ [name]: target.value }) },
+        [
+          ["", `Any ${label.toLowerCase()}`],
+          ...[...new Set([...values, chosen[name]])].filter(Boolean).map((value) => [value, text(value)]),
+        ],
+        chosen[name],
+      );
+    render(
+      menus,
+      menu("agent", "Agent", choices.agents_used, String),
+      menu("repo", "Repository", choices.repositories_used, lastPart),
+    );
     render(notes, problems());
   }
 
@@ -132,7 +166,10 @@ export function jobsView(root, { query, signal }) {
     }
   }
 
-  const refresh = coalesced(() => load().catch((error) => (!cards || error.status === 422) && render(list, failure(error, refresh))), 120);
+  const refresh = coalesced(
+    () => load().catch((error) => (!cards || error.status === 422) && render(list, failure(error, refresh))),
+    120,
+  );
 
   function choose(change) {
     Object.assign(chosen, change, { before: "" });
@@ -141,24 +178,49 @@ export function jobsView(root, { query, signal }) {
     refresh();
   }
 
-  on("cards", (changed) => {
-    const isRearranged = changed.some((job) => cards?.get(job.id)?.status !== job.status && (cards?.has(job.id) || statusSeen.get(job.id) !== job.status));
-    for (const job of changed) {
-      heardMeanwhile.set(job.id, job);
-      if (cards?.has(job.id)) cards.set(job.id, job);
-      if (job.finished_at) statusSeen.delete(job.id);
-      else statusSeen.set(job.id, job.status);
-    }
-    if (changed.some((job) => cards?.has(job.id))) draw();
-    if (isRearranged && !wasLongSearch) refresh();
-  }, signal);
+  on(
+    "cards",
+    (changed) => {
+      const isRearranged = changed.some(
+        (job) =>
+          cards?.get(job.id)?.status !== job.status && (cards?.has(job.id) || statusSeen.get(job.id) !== job.status),
+      );
+      for (const job of changed) {
+        heardMeanwhile.set(job.id, job);
+        if (cards?.has(job.id)) cards.set(job.id, job);
+        if (job.finished_at) statusSeen.delete(job.id);
+        else statusSeen.set(job.id, job.status);
+      }
+      if (changed.some((job) => cards?.has(job.id))) draw();
+      if (isRearranged && !wasLongSearch) refresh();
+    },
+    signal,
+  );
   on("stale", refresh, signal);
   on("pulse", () => !isNarrowed() && refresh(), signal); // why a job is queued changes without an event of its own
   onStatus(drawControls, signal);
   onStatus(() => cards && draw(), signal);
 
-  const search = h("input", { type: "search", "aria-label": "Search jobs", placeholder: "Search jobs", value: chosen.q, maxlength: 200, oninput: () => choose({ q: search.value.trim() }) });
-  root.append(h("header.page-head", h("h1", "Jobs"), h("search.toolbar", h("label.search", icon("search"), search), menus)), chips, notes, list);
+  const search = h("input", {
+    type: "search",
+    "aria-label": "Search jobs",
+    placeholder: "Search jobs",
+    value: chosen.q,
+    maxlength: 200,
+    oninput: () => choose({ q: search.value.trim() }),
+  });
+  root.append(
+    h("header.page-head", h("h1", "Jobs"), h("search.toolbar", h("label.search", icon("search"), search), menus)),
+    chips,
+    notes,
+    list,
+  );
   drawControls();
-  refresh().then(() => get("/choices")).then((found) => (choices = found), () => {}).then(drawControls);
+  refresh()
+    .then(() => get("/choices"))
+    .then(
+      (found) => (choices = found),
+      () => {},
+    )
+    .then(drawControls);
 }

@@ -17,7 +17,11 @@ function lastRun({ runs: [run], failures }) {
   if (!run) return h("span.faint", "never");
   return [
     pill(run.status),
-    h("small", run.job_ids.length ? jobLink(run.job_ids[0], ago(run.due_at)) : ago(run.due_at), failures > 1 && ` · ${failures} failures in a row`),
+    h(
+      "small",
+      run.job_ids.length ? jobLink(run.job_ids[0], ago(run.due_at)) : ago(run.due_at),
+      failures > 1 && ` · ${failures} failures in a row`,
+    ),
     run.error && h("small.bad", sentence(run.error)),
   ];
 }
@@ -31,9 +35,11 @@ export function schedulesView(root, { signal }) {
     const run = async () => go(`/jobs/${(await post(`${path}/run`, { request_id: requestId() })).id}`);
     const drop = async () => {
       const text = "It starts no more jobs. Those that it has started stay.";
-      if (await confirm({ title: `Remove the schedule ${name}?`, text, yes: "Remove", isRisky: true })) await remove(path).then(refresh);
+      if (await confirm({ title: `Remove the schedule ${name}?`, text, yes: "Remove", isRisky: true }))
+        await remove(path).then(refresh);
     };
-    return h(".actions",
+    return h(
+      ".actions",
       button("Run now", run, named("Run now")),
       state === "active" && button("Pause", () => post(`${path}/pause`).then(refresh), named("Pause")),
       state === "paused" && button("Resume", () => post(`${path}/resume`).then(refresh), named("Resume")),
@@ -42,7 +48,11 @@ export function schedulesView(root, { signal }) {
   }
 
   const cells = (schedule) => [
-    [h("span.strong", schedule.name), h("small", schedule.task), h("small", `${lastPart(schedule.repo)} · follows ${schedule.follows}`)],
+    [
+      h("span.strong", schedule.name),
+      h("small", schedule.task),
+      h("small", `${lastPart(schedule.repo)} · follows ${schedule.follows}`),
+    ],
     pill(schedule.state),
     when(schedule),
     schedule.next_run_at && ago(schedule.next_run_at),
@@ -50,9 +60,18 @@ export function schedulesView(root, { signal }) {
     canAct() && actions(schedule),
   ];
 
-  const draw = (schedules) => schedules.length
-    ? table("Schedules", ["Schedule", "State", "When", "Next run", "Last run", ""], schedules.map((each) => ({ key: each.id, cells: cells(each) })))
-    : empty("calendar", "No schedules", "A schedule starts a job by the clock. Add one here, or with `coding-jobs schedule add`.");
+  const draw = (schedules) =>
+    schedules.length
+      ? table(
+          "Schedules",
+          ["Schedule", "State", "When", "Next run", "Last run", ""],
+          schedules.map((each) => ({ key: each.id, cells: cells(each) })),
+        )
+      : empty(
+          "calendar",
+          "No schedules",
+          "A schedule starts a job by the clock. Add one here, or with `coding-jobs schedule add`.",
+        );
 
   const add = () => openStartForm({ isSchedule: true });
   root.append(heading("Schedules", "Jobs that a clock starts.", canAct() && button("Add a schedule", add)), list);
