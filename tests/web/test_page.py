@@ -367,3 +367,17 @@ def test_a_viewer_signs_in_with_a_token_until_it_is_revoked(stack, machine):
         assert page.evaluate("document.cookie") == ""
         machine.api.revoke_tokens(token["id"])
         expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
+def test_a_key_is_set_and_removed_and_never_shown(machine, page):
+    page.goto(f"{machine.url}/keys")
+    page.get_by_label("Name", exact=True).fill("codex")
+    page.get_by_label("Value").fill("sk-made-up-for-the-page")
+    press(page, "Save")
+    expect(page.get_by_role("table", name="Your keys")).to_contain_text("codex")
+    expect(page.get_by_label("Value")).to_have_value("")
+    assert [key["name"] for key in machine.transport.request("GET", "/secrets")] == ["codex"]
+    assert "sk-made-up" not in page.content()
+    press(page, "Remove codex")
+    press(page.get_by_role("dialog"), "Remove")
+    expect(page.get_by_role("heading", name="You have no keys")).to_be_visible()
