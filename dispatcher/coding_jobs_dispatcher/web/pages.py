@@ -1,6 +1,7 @@
 """What a browser loads: the page, its files, and signing in and out. None of it holds a user's data."""
 
 import hashlib
+import posixpath
 import re
 from functools import cache
 from pathlib import Path
@@ -37,6 +38,7 @@ def _files() -> _Files:
     folder = _HERE / "static"
     paths = sorted(path for path in folder.rglob("*") if path.suffix in _TYPES)
     contents = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+    contents["page.css"] = b"".join(contents.pop(name) for name in list(contents) if name.endswith(".css"))
     return _Files(hashlib.sha256(b"".join(contents.values())).hexdigest()[:12], contents)
 
 
@@ -48,16 +50,27 @@ def _templates() -> "Environment":
 
 
 def _page(template: str, status: int = 200, **values: object) -> HTMLResponse:
-    build, contents = _files()
-    page = _templates().get_template(template).render(static=f"/static/{build}", files=list(contents), **values)
-    return HTMLResponse(page, status)
+    return HTMLResponse(
+        _templates().get_template(template).render(static=f"/static/{_files().build}", **values), status
+    )
+
+
+@cache
+def _modules(*starts: str) -> list[str]:
+    """These and all that they import, so that a browser can ask for them at once."""
+    found = list(starts)
+    for name in found:
+        imports = re.findall(r'from "(.+)";', _files().contents[name].decode())
+        found += sorted({posixpath.normpath(f"{name}/../{each}") for each in imports} - set(found))
+    return found
 
 
 def _show_app(request: Request) -> Response:
     wanted = f"{request.scope['path']}?{request.scope['query_string'].decode('latin-1')}".removesuffix("?")
     # After a link on another site the browser holds the cookie back, but sends it with the page's own requests.
     if hasattr(request.state, "browser") or request.headers.get("sec-fetch-site") == "cross-site":
-        return _page("app.html", is_home=wanted == "/")
+        view = "job" if request.path_params else request.scope["path"].strip("/") or "jobs"
+        return _page("app.html", modules=_modules("main.js", f"views/{view}.js"), is_home=wanted == "/")
     return RedirectResponse("/sign-in" + (f"?{urlencode({'next': wanted})}" if wanted != "/" else ""), 303)
 
 

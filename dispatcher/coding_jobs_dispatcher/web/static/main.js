@@ -8,15 +8,6 @@ import { setTitle, startRouting } from "./router.js";
 import { canAct, isAdmin, onStatus, session } from "./session.js";
 import { openStartForm } from "./start_form.js";
 import { acting } from "./ui.js";
-import { jobView } from "./views/job.js";
-import { jobsView } from "./views/jobs.js";
-import { keysView } from "./views/keys.js";
-import { noticesView } from "./views/notices.js";
-import { reviewView } from "./views/review.js";
-import { schedulesView } from "./views/schedules.js";
-import { usageView } from "./views/usage.js";
-import { workersView } from "./views/workers.js";
-import { worktreesView } from "./views/worktrees.js";
 
 const THEMES = ["system", "light", "dark"];
 const byId = (id) => document.getElementById(id);
@@ -66,13 +57,13 @@ while (!(session.me = await get("/me").catch(() => null))) await sleep(700);
 byId("who").textContent = session.me.user === "local" ? "" : `${session.me.user} · ${session.me.access}`;
 byId("new-job").hidden = !canAct();
 startRouting([
-  { section: "", title: "Jobs", view: jobsView },
-  { section: "jobs", title: "Job", view: jobView, nav: "" },
-  { section: "review", title: "Review", view: reviewView },
-  { section: "notices", title: "Notices", view: noticesView },
-  { section: "schedules", title: "Schedules", view: schedulesView },
-  { section: "workers", title: "Workers", view: workersView },
-  { section: "worktrees", title: "Worktrees", view: worktreesView },
-  { section: "usage", title: "Usage", view: usageView },
-  { section: "keys", title: "Keys", view: keysView },
+  { section: "", title: "Jobs", module: "./views/jobs.js" },
+  { section: "jobs", title: "Job", module: "./views/job.js", nav: "" },
+  { section: "review", title: "Review", module: "./views/review.js" },
+  { section: "notices", title: "Notices", module: "./views/notices.js" },
+  { section: "schedules", title: "Schedules", module: "./views/schedules.js" },
+  { section: "workers", title: "Workers", module: "./views/workers.js" },
+  { section: "worktrees", title: "Worktrees", module: "./views/worktrees.js" },
+  { section: "usage", title: "Usage", module: "./views/usage.js" },
+  { section: "keys", title: "Keys", module: "./views/keys.js" },
 ]);

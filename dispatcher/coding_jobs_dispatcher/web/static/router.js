@@ -5,11 +5,11 @@ import { h } from "./dom.js";
 let routes = [];
 let leaving = new AbortController();
 
-export function show() {
+async function show() {
   leaving.abort();
   leaving = new AbortController();
   const [, section, ...parts] = location.pathname.split("/");
-  const { title, view, nav = section } = routes.find((route) => route.section === section);
+  const { title, module, nav = section } = routes.find((route) => route.section === section);
   const root = h(".view");
   const main = document.querySelector("main");
   main.replaceChildren(root);
@@ -17,7 +17,9 @@ export function show() {
   for (const link of document.querySelectorAll("#sections a:not([target])"))
     link.ariaCurrent = link.pathname === `/${nav}` ? "page" : null;
   setTitle(title);
-  view(root, { parts, query: new URLSearchParams(location.search), signal: leaving.signal });
+  const { signal } = leaving;
+  const { default: view } = await import(module);
+  if (!signal.aborted) view(root, { parts, query: new URLSearchParams(location.search), signal });
 }
 
 export function go(address) {
@@ -48,4 +50,6 @@ export function startRouting(all) {
     go(link.href);
   });
   show();
+  // The other views are fetched once the first is up, so that they are there when the dispatcher is not.
+  setTimeout(() => routes.forEach(({ module }) => import(module)), 1000);
 }

@@ -89,7 +89,7 @@ function footer(job, resumedBy) {
   );
 }
 
-export function jobView(root, { parts, signal }) {
+export default function jobView(root, { parts, signal }) {
   const [head, body, foot, aside] = [
     h("header.job-head"),
     h(".job-body"),

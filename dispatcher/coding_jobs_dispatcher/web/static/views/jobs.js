@@ -52,7 +52,7 @@ function toReview() {
   );
 }
 
-export function jobsView(root, { query, signal }) {
+export default function jobsView(root, { query, signal }) {
   const chosen = Object.fromEntries(
     ["status", "q", "agent", "repo", "before"].map((name) => [name, query.get(name) ?? ""]),
   );

@@ -8,7 +8,7 @@ import { acting, button, confirm, empty, field, heading, keepShowing, table, toa
 
 const pathOf = (name) => `/secrets/${encodeURIComponent(name)}`;
 
-export function keysView(root, { signal }) {
+export default function keysView(root, { signal }) {
   const [list, agents] = [h("div"), h("datalist", { id: "key-names" })];
 
   async function save({ elements: { name, secret } }) {

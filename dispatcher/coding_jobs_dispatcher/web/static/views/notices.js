@@ -6,7 +6,7 @@ import { ago } from "../format.js";
 import { canAct, refreshStatus, session } from "../session.js";
 import { button, callout, command, empty, heading, keepShowing, pager, pill, table } from "../ui.js";
 
-export function noticesView(root, { query, signal }) {
+export default function noticesView(root, { query, signal }) {
   const list = h("div");
   const unread = !query.has("all");
 

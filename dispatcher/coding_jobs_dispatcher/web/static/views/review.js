@@ -23,7 +23,7 @@ import {
   verdict,
 } from "../ui.js";
 
-export function reviewView(root, { query, signal }) {
+export default function reviewView(root, { query, signal }) {
   const [actions, list] = [h(".actions"), h("div", loading())];
   const picked = new Set();
   let page = null;

@@ -26,7 +26,7 @@ function lastRun({ runs: [run], failures }) {
   ];
 }
 
-export function schedulesView(root, { signal }) {
+export default function schedulesView(root, { signal }) {
   const list = h("div");
 
   function actions({ name, state }) {

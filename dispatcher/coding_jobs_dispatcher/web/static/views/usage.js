@@ -103,7 +103,7 @@ function draw(days) {
   ];
 }
 
-export function usageView(root, { query, signal }) {
+export default function usageView(root, { query, signal }) {
   const days = RANGES.find((count) => String(count) === query.get("days")) ?? 30;
   const content = h(".stack");
   root.append(

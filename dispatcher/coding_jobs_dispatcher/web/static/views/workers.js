@@ -16,7 +16,7 @@ function offers({ agents, labels }) {
   );
 }
 
-export function workersView(root, { signal }) {
+export default function workersView(root, { signal }) {
   const list = h("div");
   const pathOf = ({ name }) => `/workers/${encodeURIComponent(name)}`;
 

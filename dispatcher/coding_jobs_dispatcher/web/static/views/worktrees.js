@@ -9,7 +9,7 @@ import { on } from "../live.js";
 import { canAct, isAdmin } from "../session.js";
 import { button, command, confirm, empty, heading, jobLink, keepShowing, pager, pill, table } from "../ui.js";
 
-export function worktreesView(root, { query, signal }) {
+export default function worktreesView(root, { query, signal }) {
   const list = h("div");
   const act = (title, errand) => runErrand(title, errand).then(refresh);
 
