@@ -71,6 +71,7 @@ _COMMANDS = {
         "down": ("machine:down", "Stop the services. Running jobs go on, and queued ones keep their place."),
         "doctor": ("doctor:doctor", "Check git, Redis, the agents, their logins and the sandbox."),
         "demo": ("demo:demo", "See a job run on a sample repository, with a scripted model. Needs no login."),
+        "dashboard": ("dashboard:dashboard", "Open the web page, signed in. Prints its one-time link."),
         "flower": ("machine:flower", "Serve Flower, Celery's monitor, on loopback and behind a login."),
         "service": ("service:app", "Start the services at boot or login, so that schedules survive a reboot."),
     },

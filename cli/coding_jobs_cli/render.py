@@ -11,6 +11,7 @@ import typer
 from coding_jobs.api import Json
 from coding_jobs.durations import format_duration
 from coding_jobs.evidence import describe_verification
+from coding_jobs.ranking import ranked
 from coding_jobs.states import ENDINGS
 from coding_jobs.text import one_line, printable
 
@@ -114,28 +115,6 @@ def summary(job: Json) -> str:
         job["merged"] and "merged",
     ]
     return ", ".join(fact for fact in facts if fact)
-
-
-def ranked(candidates: Sequence[Json]) -> list[Json]:
-    """Verified and non-empty first."""
-
-    def shortcomings(job: Json) -> tuple[bool, ...]:
-        is_green, is_empty = describe_verification(job).startswith("verified"), not job["changes"]["files"]
-        return (
-            not is_green or is_empty,
-            is_empty,
-            job["status"] != "succeeded",
-            describe_verification(job) != "verified",
-        )
-
-    return sorted(candidates, key=shortcomings)
-
-
-def candidates_together(jobs: Sequence[Json]) -> list[Json]:
-    groups: dict[str, list[Json]] = {}
-    for job in jobs:
-        groups.setdefault((job["candidates"] or [job["id"]])[0], []).append(job)
-    return [job for group in groups.values() for job in ranked(group)]
 
 
 def candidate_table(candidates: Sequence[Json]) -> str:

@@ -68,7 +68,7 @@ class Api:
             "repo_roles": {path: text for repo in repos for path, text in repository_role_files(repo).items()},
         }
 
-    def _job_body(self, options: Mapping[str, object], sources: Sources, **more: object) -> Json:
+    def job_body(self, options: Mapping[str, object], sources: Sources, **more: object) -> Json:
         return {
             **_spec(options),
             "submitter": self._submitter([(options, sources)]) | {"sources": sources.described, **more},
@@ -77,7 +77,7 @@ class Api:
     def start(self, options: Mapping[str, object], sources: Sources, **submitter: object) -> Json:
         """With best_of, the first candidate, which names the others."""
         given = {name: value for name, value in submitter.items() if value is not None}
-        return self._object("POST", "/jobs", self._job_body(options, sources, **given))
+        return self._object("POST", "/jobs", self.job_body(options, sources, **given))
 
     def delegate(self, parent_id: str, task: Json) -> Json:
         return self._object("POST", f"{_job_path(parent_id)}/children", {**task, "request_id": os.urandom(12).hex()})
@@ -170,7 +170,7 @@ class Api:
         return (notice for _, notice in self.transport.stream("/notices/feed", {"origin": origin}, None))
 
     def add_schedule(self, schedule: Json, options: Mapping[str, object], sources: Sources) -> Json:
-        return self._object("POST", "/schedules", {**schedule, "job": self._job_body(options, sources)})
+        return self._object("POST", "/schedules", {**schedule, "job": self.job_body(options, sources)})
 
     def schedules(self) -> list[Json]:
         return list(self.transport.request("GET", "/schedules"))
@@ -216,6 +216,12 @@ class Api:
 
     def actions(self, limit: int) -> Iterator[Json]:
         return self._pages("/actions", {}, limit, "actions")
+
+    def sign_in_link(self, host: str | None, port: int | None) -> Json:
+        return self._object("POST", "/sign-in-links", {"host": host, "port": port})
+
+    def close_web_port(self) -> None:
+        self.transport.request("DELETE", "/web-port")
 
     def status(self) -> Json:
         return self._object("GET", "/status")

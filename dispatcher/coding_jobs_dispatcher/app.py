@@ -30,6 +30,7 @@ from coding_jobs_dispatcher.notices.routes import notice_routes
 from coding_jobs_dispatcher.routes import job_routes
 from coding_jobs_dispatcher.schedules.routes import schedule_routes
 from coding_jobs_dispatcher.user_routes import user_routes
+from coding_jobs_dispatcher.web.site import add_web_page
 from coding_jobs_dispatcher.worktree_routes import worktree_routes
 
 
@@ -84,6 +85,7 @@ def create_app(home: Home, store: Store, configuration: Configuration, certifica
         app.include_router(router, prefix="/api/v1")
     own_tokens = [home.secret("api-token"), *filter(None, [os.environ.get("CODING_JOBS_TOKEN", "").strip()])]
     app.add_middleware(Gate, own_tokens, Feed(home.redis_url()), configuration, open_requests)
+    add_web_page(app, home, store, configuration)
     for kind in (CodingJobsError, RequestValidationError, HTTPException, redis.RedisError, ClientDisconnect, OSError):
         app.add_exception_handler(kind, _handle)
     app.add_exception_handler(PydanticSerializationError, _handle)

@@ -23,7 +23,7 @@ def _frames(events: list[Entry]) -> bytes:
     return b"".join(b"id: %d\nevent: progress\ndata: %s\n\n" % (event["seq"], to_json(event)) for event in events)
 
 
-def _trimmed(journal: Path, after: int, before: int) -> Iterator[Entry]:
+def trimmed(journal: Path, after: int, before: int) -> Iterator[Entry]:
     for entry in takewhile(lambda entry: entry["seq"] < before, read_journal(journal, after)):
         entry.pop("changes", None)
         yield entry
@@ -33,7 +33,7 @@ async def _older(journal: Path, after: int, before: int, is_sent_late: bool) -> 
     """The events that Redis no longer has. A runner on another machine may still be sending them."""
     give_up = time.monotonic() + _LOG_PATIENCE
     while True:
-        entries = _trimmed(journal, after, before)
+        entries = trimmed(journal, after, before)
         while batch := await asyncio.to_thread(list, islice(entries, _BATCH)):
             yield _frames(batch)
             after, give_up = batch[-1]["seq"], time.monotonic() + _LOG_PATIENCE

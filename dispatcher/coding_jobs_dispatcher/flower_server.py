@@ -51,6 +51,7 @@ def main(host: str, port: int) -> None:
         port = flower.start_http_server()
     except OSError as error:
         sys.exit(f"error: Cannot listen on port {port} ({error.strerror}); choose another with --port.")
+    store.set_flower_port(port)
     print(f"http://{_USER}{'' if given else f':{password}'}@{host}:{port}/", flush=True)
     print(
         f"Flower is running at that address{'' if given else ', which includes its login'}. Ctrl-C stops it.",

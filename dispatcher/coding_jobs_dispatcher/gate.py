@@ -26,9 +26,9 @@ MAX_TRANSFER_BYTES = 10_000_000_000
 _TOO_LARGE = "The request is over the limit of 64 MB; put large material in a file and name that file in the prompt."
 _TRANSFER_TOO_LARGE = "The transfer is over the limit of 10 GB; run the job on the machine that has the repository."
 _NO_TOKEN = "The token is missing, wrong or revoked; get one with `coding-jobs token create`."
-_GUARDED = ("/api/", "/openapi.json", "/metrics")
+GUARDED = ("/api/", "/openapi.json", "/metrics")
 _TRANSFERS = re.compile(r"/api/v1/(repositories/[^/]+/[^/]+/(git-receive-pack|lfs/[^/]+)|jobs/[^/]+/sessions/[^/]+)")
-_ONLY_READS = re.compile(r"/api/v1/(jobs/(lookup|unfinished)|repositories/[^/]+/[^/]+/git-upload-pack)")
+_ONLY_READS = re.compile(r"/api/v1/(sign-in-links|jobs/(lookup|unfinished)|repositories/[^/]+/[^/]+/git-upload-pack)")
 _ROUTINE = re.compile(
     r"/api/v1/(repositories(/.*)?|jobs/[^/]+/(log|sessions/.*))"
 )  # transfers, which are part of a job
@@ -116,7 +116,7 @@ class Gate:
         self._streams: Counter[str] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or not scope["path"].startswith(_GUARDED):
+        if scope["type"] != "http" or not scope["path"].startswith(GUARDED):
             return await self._app(scope, receive, send)
         state = scope.setdefault("state", {})
         try:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from coding_jobs.testing import ScriptedModel
 from tests.bench.measures import MEASURES
+from tests.bench.web import web_page
 from tests.support.machine import Machine
 
 
@@ -20,7 +21,7 @@ def main(words):
         machine = Machine(playground, model)
         machine.commit({f"src/{n // 20}/file{n}.py": f"value = {n}\n" * 40 for n in range(200)})
         try:
-            for measure in MEASURES:
+            for measure in [*MEASURES, web_page]:
                 if not words or any(word in measure.__name__ for word in words):
                     machine.configure()
                     for row in measure(machine):

@@ -22,6 +22,7 @@ def expectations(things):
     offering = {"id": source, "names": ["repo"], "commit": things["base"], "owner": things["owner"]}
     ended, repository = {"job_id": things["ended"]}, "/repositories/{owner}/{source_id}"
     schedule = {"name": things["schedule"]}
+    diff, no_diff = "/jobs/{job_id}/diff/{snapshot}", {"snapshot": "0" * 16, "index": 0}
     return {
         "GET /me": Expected("anyone"),
         "GET /status": Expected("anyone"),
@@ -65,6 +66,24 @@ def expectations(things):
         "GET /logins": Expected("anyone"),
         "PUT /logins/{agent}": Expected("anyone", body={"token": "any"}, names={"agent": "new"}),
         "DELETE /logins/{agent}": Expected("anyone", _MISSING, names={"agent": "absent"}),
+        "GET /cards": Expected("anyone"),
+        "GET /cards/{job_id}": Expected("owner"),
+        "GET /live": Expected("anyone"),
+        "GET /counts": Expected("anyone"),
+        "GET /history": Expected("anyone"),
+        "GET /choices": Expected("anyone"),
+        "GET /review": Expected("anyone"),
+        "GET /worktree-sizes": Expected("anyone"),
+        "GET /jobs/{job_id}/transcript": Expected("owner"),
+        "GET /jobs/{job_id}/diff": Expected("owner"),
+        f"GET {diff}/files": Expected("owner", _MISSING, names=no_diff),
+        f"GET {diff}/files/{{index}}": Expected("owner", _MISSING, names=no_diff),
+        f"GET {diff}/patch": Expected("owner", _MISSING, names=no_diff),
+        "POST /errands": Expected("owner", 409, {"action": "remove", "ids": [job]}),
+        "GET /errands/{errand_id}": Expected("anyone", _MISSING, names={"errand_id": "er_" + "0" * 16}),
+        "POST /sign-in-links": Expected("anyone", 201, {}, only_reads=True),
+        "POST /checkouts/locate": Expected("admins", 409, {"repo": "/nowhere"}),
+        "DELETE /web-port": Expected("admins"),
         "POST /jobs/{job_id}/children": Expected("admins", 409, {"prompt": "Go", "bases": {}}),
         "POST /jobs/{job_id}/credentials": Expected("admins", 409, {"attempt_token": "", "needs": {}}),
         "POST /jobs/{job_id}/login": Expected("admins", 409, {"attempt_token": ""}),
@@ -142,7 +161,7 @@ def test_every_route_with_every_kind_of_token(team):
         if path.startswith("/schedules/") and kind in ("admin", "stranger"):
             names["name"] = f"{ann.user}:{names['name']}"
         with team.send(token, method, f"/api/v1{path.format(**names)}?{expected.query}", expected.body) as response:
-            text = "" if path == "/notices/feed" else response.read().decode(errors="replace")
+            text = "" if path in ("/notices/feed", "/live") else response.read().decode(errors="replace")
         shown[kind] += text if response.status < 300 else ""
         if response.status != status_for(kind, route, expected):
             wrong.append(f"{route} as {kind}: {response.status} {text[:200]}")

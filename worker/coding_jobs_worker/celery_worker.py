@@ -21,6 +21,7 @@ from coding_jobs.settings import MAX_SLOTS, RepoSettings, load_settings
 from coding_jobs.store import Placement, Store, patiently
 from coding_jobs.store.jobs import JOB_ID
 from coding_jobs.store.workers import HEARTBEAT_SECONDS
+from coding_jobs_worker.errands.desk import ErrandDesk
 from coding_jobs_worker.fleet.advert import Advertiser
 from coding_jobs_worker.watcher import Watcher
 from coding_jobs_worker.zygote_client import Zygote
@@ -92,6 +93,7 @@ class CeleryWorker:
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, signal.SIG_DFL)  # there is nothing to wind down
             threading.Thread(target=self._report_forever, daemon=True).start()
+            threading.Thread(target=ErrandDesk(self._name, self._store).run_forever, daemon=True).start()
 
         self._app.Worker(
             hostname=self._hostname,

@@ -9,6 +9,7 @@ import typer
 
 from coding_jobs.api import Json
 from coding_jobs.durations import format_duration
+from coding_jobs.schedule_place import followed_branch, place_of
 from coding_jobs.sources import Sources
 from coding_jobs_cli import job_options as o
 from coding_jobs_cli.arguments import AsJson
@@ -20,31 +21,6 @@ from coding_jobs_cli.stack import connect
 
 app = typer.Typer(no_args_is_help=True)
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name.")]
-
-
-def _place(options: Json, sources: Sources) -> Json:
-    """Where each run starts, whatever folder and branch the user has moved on to by then."""
-    paths = {name: checkout.url or str(checkout.repo / checkout.folder) for name, checkout in sources.checkouts.items()}
-    heads = {checkout.head for checkout in sources.checkouts.values()} - {"HEAD"}
-    is_one_branch = len(heads) == 1 and all(checkout.head in heads for checkout in sources.checkouts.values())
-    takes_base = not any(options.get(name) for name in ("dirty", "branch", "session_id"))
-    is_current = options.get("workspace", "").lower() == "current"
-    return {
-        "repo": paths.get(None),
-        "root": [f"{name}={path}" for name, path in paths.items() if name],
-        "base": options.get("base") or (heads.pop() if is_one_branch and takes_base and not is_current else None),
-        "dirty": options.get("dirty", False),
-    }
-
-
-def _followed_branch(base: str | None, sources: Sources) -> str | None:
-    branch = (base or "").removeprefix("refs/heads/")
-    is_name = branch and not set(branch) & set("~^:@")
-    return (
-        branch
-        if is_name and sources.checkouts and all(c.branch_tip(branch) for c in sources.checkouts.values())
-        else None
-    )
 
 
 def _time(schedule: Json, moment: str | None) -> str:
@@ -92,8 +68,8 @@ def add(
     """Add a schedule. Its job is checked now, and started at each due time."""
     options = o.for_a_new_job(given, prompt, file, f"coding-jobs schedule add {schedule_name}")
     sources = Sources(options)
-    place = _place(options, sources)
-    options["target"] = options.get("target") or _followed_branch(place["base"], sources)
+    place = place_of(options, sources)
+    options["target"] = options.get("target") or followed_branch(place["base"], sources)
     tz = tz if tz is not None else os.environ.get("TZ", "").removeprefix(":") or None
     asked = {"name": schedule_name, "cron": cron, "every": every, "at": at, "tz": tz, "place": place}
     schedule = connect().add_schedule(asked, options, sources)

@@ -58,9 +58,10 @@ def start_or_run(
 
 
 def _attend(api: Api, options: Json, sources: Sources, as_json: bool) -> int:
+    from coding_jobs.ranking import ranked
     from coding_jobs_cli.asking import ask_on_terminal
     from coding_jobs_cli.live import show_events, wait_for_all
-    from coding_jobs_cli.render import candidate_table, outcome, ranked
+    from coding_jobs_cli.render import candidate_table, outcome
 
     # An interrupt during the request waits for the job's id, or the job would run on unseen.
     signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTS)

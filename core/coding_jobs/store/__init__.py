@@ -1,6 +1,8 @@
 """The job records in Redis. Each change of state is one script in `lua/`."""
 
+from coding_jobs.store.browsing import BrowsingStore
 from coding_jobs.store.connection import OUTAGES, patiently
+from coding_jobs.store.errands import ErrandStore
 from coding_jobs.store.holds import HoldStore
 from coding_jobs.store.jobs import Claim, Submission
 from coding_jobs.store.leases import LeaseStore
@@ -16,6 +18,16 @@ __all__ = ["LOCAL_WORKER", "OUTAGES", "Claim", "Placement", "Store", "Submission
 
 
 class Store(
-    WorktreeStore, OrderStore, HoldStore, NoteStore, NoticeStore, WorkerStore, ScheduleStore, LeaseStore, UserStore
+    WorktreeStore,
+    OrderStore,
+    HoldStore,
+    NoteStore,
+    NoticeStore,
+    WorkerStore,
+    ScheduleStore,
+    LeaseStore,
+    UserStore,
+    BrowsingStore,
+    ErrandStore,
 ):
     """All of it over one pool of connections."""

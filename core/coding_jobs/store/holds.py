@@ -6,8 +6,18 @@ from coding_jobs.models import Hold, Usage
 from coding_jobs.store.connection import Connection, index_key
 
 
+def usage_name(day: date) -> str:
+    return f"usage:{day}"
+
+
 def todays_usage() -> str:
-    return f"usage:{date.today()}"
+    return usage_name(date.today())
+
+
+def stored_usage(fields: dict[str, str]) -> Usage:
+    used = {name: float(value) for name, value in fields.items()}
+    tokens = {name: round(used.get(name, 0)) for name in ("input_tokens", "output_tokens")}
+    return Usage(**tokens, cost_usd=used.get("cost_usd"))
 
 
 class HoldStore(Connection):
@@ -23,6 +33,4 @@ class HoldStore(Connection):
         return lifted
 
     def usage_today(self, owner: str | None = None) -> Usage:
-        used = {name: float(value) for name, value in self.redis.hgetall(index_key(todays_usage(), owner)).items()}
-        tokens = {name: round(used.get(name, 0)) for name in ("input_tokens", "output_tokens")}
-        return Usage(**tokens, cost_usd=used.get("cost_usd"))
+        return stored_usage(self.redis.hgetall(index_key(todays_usage(), owner)))

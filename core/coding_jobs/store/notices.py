@@ -40,10 +40,12 @@ class NoticeStore(Connection):
         self._run("post_notice", encode(notice))
 
     def notice_page(
-        self, owner: str, origin: str | None, unread: bool, after: int, limit: int
+        self, owner: str, origin: str | None, unread: bool, after: int, limit: int, newest_first: bool = False
     ) -> list[tuple[int, Notice]]:
-        """Oldest first, each with its number."""
-        entries = self.redis.xrange(notice_list(owner, origin, unread), min=after + 1, count=limit)
+        """Each with its number."""
+        read = self.redis.xrevrange if newest_first else self.redis.xrange
+        start = after + 1 if not newest_first else after - 1 if after else "+"
+        entries = read(notice_list(owner, origin, unread), start, count=limit)
         with self.redis.pipeline(transaction=False) as batch:
             for _, entry in entries:
                 batch.hgetall(f"cj:notice:{entry['id']}")

@@ -51,10 +51,15 @@ def notice_routes(home: Home, store: Store) -> APIRouter:
 
     @router.get("")
     def list_notices(
-        caller: Who, origin: Word | None = None, unread: bool = False, limit: PageSize = 50, after: Cursor = None
+        caller: Who,
+        origin: Word | None = None,
+        unread: bool = False,
+        limit: PageSize = 50,
+        after: Cursor = None,
+        newest_first: bool = False,
     ) -> NoticePage:
-        """The caller's own, oldest first."""
-        page = store.notice_page(caller.user, origin, unread, after or 0, limit)
+        """The caller's own."""
+        page = store.notice_page(caller.user, origin, unread, after or 0, limit, newest_first)
         return NoticePage(
             notices=[notice for _, notice in _granted(store, caller, page)],
             next=page[-1][0] if len(page) == limit else None,

@@ -12,6 +12,9 @@ end
 
 local function put(id, field, value) redis.call('HSET', job_key(id), field, cjson.encode(value)) end
 
+-- For open web pages. Nothing is stored: a page that was away loads afresh.
+local function announce(id) redis.call('PUBLISH', 'cj:changed:' .. get(id, 'owner'), id) end
+
 local function put_encoded(id, fields)
   local flat = {}
   for field, value in pairs(fields) do
@@ -19,6 +22,7 @@ local function put_encoded(id, fields)
     flat[#flat + 1] = value
   end
   if flat[1] then redis.call('HSET', job_key(id), unpack(flat)) end
+  announce(id)
 end
 
 local function clock()
@@ -45,6 +49,7 @@ local function add_order(id, order_id, order)
   redis.call('HSET', job_key(id), '_order:' .. order_id, 1)
   redis.call('HINCRBY', job_key(id), 'orders_accepted', 1)
   redis.call('XADD', 'cj:control:' .. id, '*', 'e', order)
+  announce(id)
 end
 
 local function has_order(id, order_id) return redis.call('HEXISTS', job_key(id), '_order:' .. order_id) == 1 end
@@ -135,7 +140,7 @@ end
 
 local function request_cancel(id)
   if get(id, 'cancel_requested') then return end
-  put(id, 'cancel_requested', true)
+  put_encoded(id, {cancel_requested = 'true'})
   redis.call('XADD', 'cj:control:' .. id, '*', 'e', '{"kind": "cancel"}')
 end
 
