@@ -74,7 +74,13 @@ def open_job(job_id: JobId) -> None:
             clean_up.restore(result, [])
         argv = [os.environ.get("SHELL", "/bin/sh")]
         cli = CLIS.get(job.agent)
-        if cli and job.session_id and (arguments := cli.interactive(job.session_id, workspace.path)):
+        is_session_here = job.session_holder in (None, home.machine_id)
+        if (
+            cli
+            and job.session_id
+            and is_session_here
+            and (arguments := cli.interactive(job.session_id, workspace.path))
+        ):
             if not (program := find_program(job.agent, load_settings(home.config_file), os.environ)):
                 raise Refused(f"{job.agent} is not installed; install it with `{cli.install}`.")
             argv = [program, *arguments]
