@@ -34,6 +34,10 @@ class Red(NamedTuple):
     tail: str
 
 
+def passed_to_checks(plan: Plan) -> dict[str, str]:
+    return {name: value for name, value in plan.passed_variables.items() if name not in plan.launch.hidden_variables}
+
+
 class Checks:
     def __init__(
         self,
@@ -50,10 +54,7 @@ class Checks:
         self._tree = tree
         self._project = project
         self._stopped = stopped
-        passed = {
-            name: value for name, value in plan.passed_variables.items() if name not in plan.launch.hidden_variables
-        }
-        self.environment = {**agent_environment(plan.host_environment), **passed}
+        self.environment = {**agent_environment(plan.host_environment), **passed_to_checks(plan)}
 
     async def run_all(self, label: str, job: Job, checks: Sequence[Check]) -> Red | None:
         for check in checks:

@@ -4,9 +4,10 @@ import asyncio
 import shutil
 from pathlib import Path
 
-from coding_jobs.models import Check, Job
+from coding_jobs.models import Check, Job, Root
 from coding_jobs.workspace.authorship import SetupWatch
 from coding_jobs.workspace.workspace import Workspace
+from coding_jobs.workspace.worktree import Worktree
 from coding_jobs_worker.checks import Checks, Red
 from coding_jobs_worker.progress import Progress
 
@@ -32,13 +33,17 @@ def _usual_installs(checkout: Path) -> list[str]:
     return [command for command in found if command]
 
 
+def still_to_run(job: Job, root: Root, worktree: Worktree) -> list[str]:
+    if root.setup == "" or job.sandbox == "unavailable" or worktree.set_up_mark.exists():
+        return []
+    return [root.setup] if root.setup else _usual_installs(worktree.path)
+
+
 async def set_up(job: Job, workspace: Workspace, checks: Checks, progress: Progress) -> Red | None:
     """Only a configured command can fail it. One that we guessed from a lock file merely warns."""
     for root in job.roots:
         worktree, folder = workspace.worktree(root), root.name or "."
-        if root.setup == "" or job.sandbox == "unavailable" or worktree.set_up_mark.exists():
-            continue
-        if not (commands := [root.setup] if root.setup else _usual_installs(worktree.path)):
+        if not (commands := still_to_run(job, root, worktree)):
             continue
         progress.phase("setup")
         watch = await asyncio.to_thread(SetupWatch, worktree)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 
-def _fingerprint(path: Path) -> str:
+def fingerprint(path: Path) -> str:
     if path.is_symlink():
         return f"link to {os.readlink(path)}"
     if not path.is_file():
@@ -25,10 +25,10 @@ class Generated:
         self.loose: set[str] = set(stored.get("loose", []))  # what it would not
 
     def untouched(self) -> set[str]:
-        return {path for path, known in self.changes.items() if _fingerprint(self._top / path) == known}
+        return {path for path, known in self.changes.items() if fingerprint(self._top / path) == known}
 
     def set_changes(self, paths: Iterable[str]) -> None:
-        if (changes := {path: _fingerprint(self._top / path) for path in paths}) != self.changes:
+        if (changes := {path: fingerprint(self._top / path) for path in paths}) != self.changes:
             self.changes = changes
             self._save()
 

@@ -4,8 +4,9 @@ import re
 import shlex
 from collections.abc import Iterable
 from contextlib import suppress
+from fnmatch import fnmatchcase
 
-from coding_jobs.models import Check
+from coding_jobs.models import Check, Root
 
 _TESTS = re.compile(
     r"(^|/)(tests?|specs?|__tests__|testdata|e2e)/|(^|/)test_[^/]*$|[._-](test|spec)s?\.\w+$|Tests?\.\w+$"
@@ -16,8 +17,15 @@ _CHECK_FILES = re.compile(
     r"|(jest|vitest|eslint|playwright)\.config\.\w+)$"
 )
 _DEPENDENCY_FILES = re.compile(
-    r"(^|/)(package\.json|pyproject\.toml|Cargo\.toml|Gemfile|go\.(mod|sum)|requirements[^/]*\.txt)$|[.-]lock(\.\w+)?$"
+    r"(^|/)(package\.json|pyproject\.toml|Cargo\.toml|Gemfile|go\.(mod|sum)|(requirements|constraints).*\.(txt|in)"
+    r"|setup\.(py|cfg)|Pipfile|uv\.toml|pylock[^/]*\.toml|environment\.ya?ml|npm-shrinkwrap\.json|pnpm-workspace\.yaml"
+    r"|bun\.lockb|deno\.jsonc?|go\.work|pom\.xml|gradle\.properties|libs\.versions\.toml|composer\.json|mix\.exs"
+    r"|pubspec\.yaml|Package\.(swift|resolved)|Podfile|vcpkg\.json|conanfile\.\w+|MODULE\.bazel|\.?mise\.toml"
+    r"|\.(npmrc|yarnrc[^/]*|nvmrc|tool-versions|\w+-version)|rust-toolchain[^/]*|\.cargo/config\.toml)$"
+    r"|[.-]lock(\.\w+)?$|\.(gemspec|gradle(\.kts)?|[cf]sproj|sbt|cabal)$|(^|/)patches/"
 )
+# These say how setup runs, or which of the files that it made stay out of commits.
+_ABOUT_SETUP = re.compile(r"(^|/)((GNU)?[Mm]akefile|[Jj]ustfile|Taskfile\.ya?ml|CMakeLists\.txt|\.gitignore)$")
 # What runs, or is obeyed, on the user's machine or in CI once it is merged.
 _SENSITIVE = {
     "hooks": re.compile(
@@ -54,6 +62,19 @@ def named_by_checks(paths: Iterable[str], checks: Iterable[Check]) -> set[str]:
             words = shlex.split(re.sub(r"[;&|()<>]", " ", check.command))
             named |= {f"{check.folder}/{word.removeprefix('./')}".removeprefix("./") for word in words}
     return named.intersection(paths)
+
+
+def setup_inputs_among(paths: list[str], root: Root) -> list[str]:
+    named = named_by_checks(paths, [Check(command=root.setup or "")])
+    patterns = [each for entry in root.setup_inputs for each in (entry, f"{entry.rstrip('/')}/*")]
+    return [
+        path
+        for path in paths
+        if path in named
+        or declares_dependencies(path)
+        or _ABOUT_SETUP.search(path)
+        or any(fnmatchcase(path, pattern) for pattern in patterns)
+    ]
 
 
 def sensitive_kinds(paths: list[str], hook_folder: str | None = None) -> list[str]:

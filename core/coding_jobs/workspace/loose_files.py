@@ -19,17 +19,23 @@ def _free_place(top: Path, relative: Path | str) -> Path | None:
     return path
 
 
-def copy_included(users: Git, worktree: Worktree) -> list[str]:
+def to_include(users: Git) -> list[str]:
     """The ignored files of the user's checkout that .worktreeinclude names."""
     if not (users.cwd / INCLUDE_FILE).is_file():
         return []
     untracked = ("ls-files", "-z", "--others", "--ignored")
     named = [path for path in users.paths(*untracked, f"--exclude-from={INCLUDE_FILE}") if not path.endswith("/")]
     ignored = set(users.paths(*untracked, "--exclude-standard")) if named else set()
-    copied = [path for path in named if path in ignored and _free_place(worktree.path, path)]
+    return [path for path in named if path in ignored]
+
+
+def copy_included(users_checkout: Path, paths: list[str], worktree: Worktree) -> list[str]:
+    copied = [path for path in paths if _free_place(worktree.path, path)]
+    if not copied:
+        return []
     worktree.withhold([*worktree.withheld(), *copied])
     for path in copied:
-        shutil.copy2(users.cwd / path, worktree.path / path, follow_symlinks=False)
+        shutil.copy2(users_checkout / path, worktree.path / path, follow_symlinks=False)
     return copied
 
 

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from coding_jobs.errors import Refused
 from coding_jobs.git import Git, GitError
 from coding_jobs.home import Home
-from coding_jobs.models import Changes, Job, Root
+from coding_jobs.models import Changes, Job, Root, Submodule
 from coding_jobs.workspace import loose_files
 from coding_jobs.workspace.dependencies import Dependencies
 from coding_jobs.workspace.submodules import SubmoduleFinder, gitlink
@@ -32,11 +32,19 @@ class Workspace:
     def __init__(self, home: Home, job: Job, environment: Mapping[str, str]) -> None:
         self.roots = [root.model_copy(deep=True) for root in job.roots]
         self.is_users_own = job.workspace == "current"
-        self.path = Path(job.repo) if self.is_users_own else home.worktrees / job.worktree_id
+        self.path = Path(job.repo) if self.is_users_own else home.worktree(job.worktree_id)
         self._home = home
         self._job = job
         self._environment = environment
         self._kept = home.kept / job.worktree_id
+        self._spare_id: str | None = None
+        self._to_include: dict[str, list[str]] = {}
+
+    @property
+    def is_new(self) -> bool:
+        """It has never been checked out, on any machine, not even in part."""
+        has_begun = any(root.path or root.commit for root in self.roots) or os.path.lexists(self.path)
+        return not has_begun and self.path.name == self._job.worktree_id
 
     @property
     def exists(self) -> bool:
@@ -80,23 +88,45 @@ class Workspace:
             root.path = str(worktree.path)
         loose_files.bring_back(self._kept, self.path)
         for root in created:  # last, so that a kept copy with edits in it wins
-            if root.repo != root.git_dir:
-                users = Git(Path(root.repo), environment=self._environment)
-                if included := loose_files.copy_included(users, self.worktree(root)):
-                    say(f"copied the ignored files that {loose_files.INCLUDE_FILE} names ({len(included)})")
+            if included := loose_files.copy_included(Path(root.repo), self.to_include(root), self.worktree(root)):
+                say(f"copied the ignored files that {loose_files.INCLUDE_FILE} names ({len(included)})")
+
+    def move_into(self, spare_id: str) -> None:
+        """`prepare` then takes over the checkouts in that spare's folder, which must be at the roots' bases."""
+        self._spare_id, self.path = spare_id, self._home.worktrees / spare_id
+
+    def to_include(self, root: Root) -> list[str]:
+        if root.repo not in self._to_include:
+            users = Git(Path(root.repo), environment=self._environment)
+            self._to_include[root.repo] = [] if root.repo == root.git_dir else loose_files.to_include(users)
+        return self._to_include[root.repo]
+
+    def find_submodules(self, root: Root, warn: Callable[[str], None] = lambda _: None) -> list[Submodule]:
+        return root.submodules or SubmoduleFinder(self._home, root, self._environment, warn).find()
+
+    def _check_out(
+        self, worktree: Worktree, start: str, branch: str | None, is_trusted: bool, reuse_branch: bool = False
+    ) -> None:
+        if self._spare_id:
+            spares = worktree.admin_dir.with_name(
+                self._spare_id + worktree.admin_dir.name[len(self._job.worktree_id) :]
+            )
+            if spares.is_dir():
+                return worktree.take_over(spares, start, branch)
+        return worktree.create(start, branch, is_trusted, reuse_branch)
 
     def _create(self, root: Root, worktree: Worktree, warn: Callable[[str], None]) -> None:
         start, is_rebuilt = root.commit or root.base, bool(root.path)
         is_trusted = start == root.submitted and not is_rebuilt
         try:
-            worktree.create(start, root.branch or None, is_trusted, reuse_branch=is_rebuilt)
+            self._check_out(worktree, start, root.branch or None, is_trusted, reuse_branch=is_rebuilt)
         except GitError as error:
             if "'refs/heads/cj' exists" not in str(error):
                 raise
             root.branch = root.branch.replace("/", "-", 1)  # a branch named cj leaves no room for any cj/…
-            worktree.create(start, root.branch, is_trusted)
+            self._check_out(worktree, start, root.branch, is_trusted)
         if (worktree.path / ".gitmodules").exists():
-            root.submodules = root.submodules or SubmoduleFinder(self._home, root, self._environment, warn).find()
+            root.submodules = self.find_submodules(root, warn)
             self._create_submodules(root, is_trusted, warn)
         for note, kept in self._kept_notes(worktree):
             if kept.exists():
@@ -111,7 +141,7 @@ class Workspace:
             parent = next(parent for parent in reversed(parents) if module.path.is_relative_to(parent.path))
             commit = gitlink(parent.git, "HEAD", str(PurePosixPath(module.path.relative_to(parent.path))))
             if commit and module.exists and module.repository.resolve(f"{commit}^{{commit}}"):
-                module.create(commit, None, is_trusted)
+                self._check_out(module, commit, None, is_trusted)
                 parents.append(module)
             elif commit:
                 warn(f"The submodule {module.path.relative_to(self.path)} is empty: its commit is not on this machine.")
@@ -169,6 +199,17 @@ class Workspace:
         """Undo what a check did to the files since the last checkpoint, keeping it under a hidden ref."""
         worktrees = [] if self.is_users_own else map(self.worktree, self.roots)
         return [path for each in worktrees for path in each.discard_changes(f"refs/coding-jobs/undone/{self._job.id}")]
+
+    def undo_setup(self) -> None:
+        """For a spare, which holds nobody's work. `prepare` checks its submodules out again."""
+        for stray in self._strays():
+            remove_folder(stray) if stray.is_dir() and not stray.is_symlink() else stray.unlink()
+        for root in self.roots:
+            if not (worktree := self.worktree(root)).exists:
+                raise Refused(f"Setup has replaced the folder {worktree.path}; make it write only inside it.")
+            for module in self.submodules(root):
+                module.unregister()
+            worktree.undo_setup()
 
     def remove(self, delete_branches: bool) -> int:
         """After a checkpoint. A hidden ref keeps the commits. Returns the number of other files that are kept."""

@@ -64,12 +64,27 @@ class Worktree:
 
     def create(self, start: str, branch: str | None, is_trusted: bool, reuse_branch: bool = False) -> None:
         """`is_trusted`: no agent wrote the files, so the user's filters may run on them as in any checkout."""
+        remove_folder(self.path)
+        self._register(start, branch, reuse_branch)
+        with with_filters_confined(self.git, self.git_dir, None, self._home, self._confine and not is_trusted) as git:
+            git(*_PARALLEL_CHECKOUT, "read-tree", "--reset", "-u", "HEAD")
+
+    def take_over(self, spares_admin_dir: Path, start: str, branch: str | None) -> None:
+        """The files are there already, as a spare's that has been brought to `start`."""
+        self._register(start, branch, reuse_branch=False)
+        for file in spares_admin_dir.iterdir():
+            if file.name.startswith(("index", "sharedindex.", "coding-jobs-")):
+                file.rename(self.admin_dir / file.name)
+        with self._repository_lock():
+            remove_folder(spares_admin_dir)
+
+    def _register(self, start: str, branch: str | None, reuse_branch: bool) -> None:
         # git names its own folder after the checkout's, so that is made under a unique name and then moved.
         made_at = self._home.worktrees / self.admin_dir.name
         for tries_left in reversed(range(_ADD_TRIES)):
             try:
                 with self._repository_lock():
-                    for leftover in {made_at, self.path, self.admin_dir}:
+                    for leftover in (made_at, self.admin_dir):
                         remove_folder(leftover)
                     self._add(made_at, start, branch, reuse_branch)
                 break
@@ -79,11 +94,12 @@ class Worktree:
                     raise
                 time.sleep(0.05)
         if made_at != self.path:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            made_at.rename(self.path)
+            self.path.mkdir(parents=True, exist_ok=True)
+            if not self.exists:
+                raise Refused(f"A link has taken the place of {self.path}; remove it.")
+            (made_at / ".git").replace(self.path / ".git")
+            made_at.rmdir()
             (self.admin_dir / "gitdir").write_bytes(os.fsencode(self.path / ".git") + b"\n")
-        with with_filters_confined(self.git, self.git_dir, None, self._home, self._confine and not is_trusted) as git:
-            git(*_PARALLEL_CHECKOUT, "read-tree", "--reset", "-u", "HEAD")
 
     def _add(self, path: Path, start: str, branch: str | None, reuse_branch: bool) -> None:
         add = ("worktree", "add", "--quiet", "--no-checkout")
@@ -184,6 +200,31 @@ class Worktree:
             git("read-tree", "--reset", "-u", current, commit)
         if move_head:
             self.git("update-ref", "HEAD", commit)
+
+    def differences(self, is_trusted: bool) -> list[str]:
+        """From HEAD, ignored files included, each as git's two letters, a space and the path."""
+        asked = ("--porcelain", "-z", "-unormal", "--ignored=matching", "--no-renames", "--ignore-submodules=all")
+        index, confine = self.admin_dir / "index", self._confine and not is_trusted
+        with with_filters_confined(self.git, self.git_dir, index, self._home, confine) as git:
+            return git.paths("status", *asked)
+
+    def switch_files(self, commit: str, is_trusted: bool) -> None:
+        """Write only those that differ between HEAD and `commit`."""
+        index, confine = self.admin_dir / "index", self._confine and not is_trusted
+        with with_filters_confined(self.git, self.git_dir, index, self._home, confine, writes=True) as git:
+            git(*_PARALLEL_CHECKOUT, "read-tree", "--reset", "-u", "HEAD", commit)
+
+    def undo_setup(self) -> None:
+        """Leave HEAD's files and nothing else. Submodules are left empty."""
+        for folder in self.submodule_folders() if (self.path / ".gitmodules").exists() else []:
+            if folder.resolve() == folder:
+                remove_folder(folder)
+        self.git("clean", "-ffdxq")
+        index = self.admin_dir / "index"
+        with with_filters_confined(self.git, self.git_dir, index, self._home, self._confine, writes=True) as git:
+            git("read-tree", "--reset", "-u", "HEAD")
+        for note in (*self.notes.values(), self.set_up_mark):
+            note.unlink(missing_ok=True)
 
     def discard_changes(self, keep_at: str) -> list[str]:
         """Go back to HEAD, with what is undone kept at the ref `keep_at`. Returns the files concerned."""
