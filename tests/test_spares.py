@@ -11,7 +11,7 @@ import pytest
 
 from coding_jobs.home import Home
 from coding_jobs.models import Job, Root, now
-from coding_jobs.plan import JOB_VARIABLE, Launch, Plan
+from coding_jobs.plan import JOB_VARIABLE, Brief, Fitting, Launch, Plan
 from coding_jobs.settings import Settings
 from coding_jobs.workspace.spares import Ready, Spares
 from coding_jobs_worker.spares.orders import Order
@@ -147,7 +147,7 @@ def order():
     root = Root(repo="/r", git_dir="/r/.git", admin_dir="/r/.git/w", submitted="0" * 40, base="0" * 40, branch="b")
     ids = dict.fromkeys(["id", "first_id", "worktree_id", "name", "prompt", "agent"], "x")
     launch = Launch(driver="command", argv=[], environment={"KEY": "agents-key"}, hidden_variables=["KEY"])
-    plan = Plan.of("x", launch, Settings(), {"PATH": "/bin"})
+    plan = Plan.joined(Brief.from_settings(Settings()), Fitting.of("x", launch, Settings(), {"PATH": "/bin"}))
     plan.passed_variables = {"TOKEN": "a", "KEY": "agents-key"}
     return Order.like(Job(**ids, timeout=1, created_at=now(), roots=[root]), plan)
 

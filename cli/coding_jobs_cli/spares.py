@@ -20,7 +20,7 @@ def listed(home: Home) -> list[Json]:
             "bytes": sizes.get(home.worktree(spare.id), 0),
             "repo": spare.job.repo,
             "created_at": spare.job.created_at,
-            **dict.fromkeys(["job_id", "branch", "merged", "name"]),
+            **dict.fromkeys(["job_id", "worker", "branch", "merged", "name"]),
         }
         for spare in found
     ]

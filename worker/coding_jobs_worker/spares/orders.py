@@ -58,7 +58,7 @@ class Order(BaseModel):
         spare_id = PREFIX + os.urandom(6).hex()
         roots = [
             Root(
-                **root.model_dump(include={"name", "repo", "git_dir", "submitted", "setup", "submodules"}),
+                **root.model_dump(include={"name", "repo", "git_dir", "source", "submitted", "setup", "submodules"}),
                 admin_dir=admin_dir(root.git_dir, spare_id, root.name),
                 base=root.submitted,
                 branch="",

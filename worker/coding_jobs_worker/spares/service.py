@@ -19,7 +19,7 @@ from coding_jobs.workspace.spares import Spares, group_of
 from coding_jobs_worker.spares.orders import Order
 from coding_jobs_worker.spares.priority import NICENESS, lower_session_of
 
-_TIDYING_SECONDS = 60
+_TIDYING_SECONDS, _TIDYING_SECONDS_WHILE_UNFINISHED = 60, 0.3
 _HEAD_START_SECONDS = 0.1  # for the agent of the job that ordered
 _BUILDER = ("nice", "-n", NICENESS, sys.executable, "-P", "-m", "coding_jobs_worker.spares.builder")
 _log = logging.getLogger(__name__)
@@ -29,7 +29,6 @@ class SpareService:
     def __init__(self, worker: str, home: Home) -> None:
         self._home = home
         self._spares = Spares(home)
-        home.create()
         (address := home.spare_orders(worker)).unlink(missing_ok=True)
         self._listener = socket.create_server(str(address), family=socket.AF_UNIX, backlog=128)
 
@@ -39,19 +38,23 @@ class SpareService:
     def _serve_forever(self) -> None:
         orders: list[Order] = []
         while True:
+            pause: float = _TIDYING_SECONDS
             try:
                 for order in orders:
                     self._fill(order)
-                if self._spares.all() and self._spares.unwanted(load_settings(self._home.config_file)):
+                found = self._spares.all()
+                if found and self._spares.unwanted(load_settings(self._home.config_file)):
                     self._run_builder("")
+                elif not all(map(self._spares.ready, found)):  # its holder may be about to die
+                    pause = _TIDYING_SECONDS_WHILE_UNFINISHED
             except Exception as error:
                 _log.warning("Cannot look after the spare worktrees just now: %r", error)
-            orders = self._receive()
+            orders = self._receive(pause)
 
-    def _receive(self) -> list[Order]:
+    def _receive(self, patience: float) -> list[Order]:
         """The latest for each repository."""
         orders = {}
-        if select.select([self._listener], [], [], _TIDYING_SECONDS)[0]:
+        if select.select([self._listener], [], [], patience)[0]:
             time.sleep(_HEAD_START_SECONDS)
         while select.select([self._listener], [], [], 0)[0]:
             with suppress(OSError, ValidationError), self._listener.accept()[0] as runner:
@@ -79,7 +82,4 @@ class SpareService:
             ) as builder:
                 lower_session_of(builder.pid)
                 print(order, file=builder.stdin, flush=True)
-                builder.wait()
-        with lock_file.open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH)  # if it was killed, its second process takes a moment longer
-        return builder.returncode == 0
+                return builder.wait() == 0
