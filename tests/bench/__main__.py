@@ -1,34 +1,48 @@
-"""`make bench`: each measure beside its baseline, taken in turns in one run. Arguments choose rows by a word."""
+"""`make bench`: each measure beside its baseline, taken in turns in one run, as the table of docs/performance.md."""
 
+import argparse
 import os
 import platform
 import shutil
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from coding_jobs.testing import ScriptedModel
-from tests.bench.measures import MEASURES
-from tests.bench.web import web_page
-from tests.support.machine import Machine
+from tests.bench import commands, large_inputs, large_repository, live, resources, submitting, timing
+from tests.bench.jobs import small_machine
+
+MEASURES = [
+    *(large_repository.large_checkout, large_repository.slow_setup, submitting.submit, submitting.batch),
+    *(commands.commands, commands.full_store, live.follow_and_steer, live.cancel, commands.first_command),
+    *(resources.memory, resources.crowd, commands.review_and_merge, large_inputs.large_inputs),
+]
 
 
-def main(words):
-    print(f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}\n")
-    print("| Measure | Ours | Baseline | Ratio | Target |\n|---|---|---|---|---|")
-    playground = Path(tempfile.mkdtemp(prefix="cj-", dir="/var/tmp"))
-    with ScriptedModel() as model:
-        machine = Machine(playground, model)
-        machine.commit({f"src/{n // 20}/file{n}.py": f"value = {n}\n" * 40 for n in range(200)})
+def main():
+    parser = argparse.ArgumentParser(prog="make bench BENCH_ARGS=…", description=__doc__)
+    names = ", ".join(measure.__name__ for measure in MEASURES)
+    parser.add_argument("words", nargs="*", help=f"take only the measures with one of these in their names: {names}")
+    parser.add_argument("--quick", action="store_true", help="one round, and a tenth of the jobs and files")
+    options = parser.parse_args()
+    timing.is_quick = options.quick
+    if not (chosen := [each for each in MEASURES if any(word in each.__name__ for word in options.words or [""])]):
+        parser.error(f"no measure has such a name; choose from {names}")
+    git = subprocess.check_output(["git", "--version"], text=True).split()[2]
+    system = f"{platform.system()} {platform.machine()}, Python {platform.python_version()}, git {git}"
+    print(f"{os.cpu_count()} cores, {system}{'; a quick run, at a tenth of the sizes' * options.quick}\n")
+    print(timing.HEADER, flush=True)
+    for measure in chosen:
+        playground, began = Path(tempfile.mkdtemp(prefix="cj-", dir="/var/tmp")), time.monotonic()
         try:
-            for measure in [*MEASURES, web_page]:
-                if not words or any(word in measure.__name__ for word in words):
-                    machine.configure()
-                    for row in measure(machine):
-                        print(row, flush=True)
+            with ScriptedModel() as model, small_machine(playground, model) as machine:
+                for row in measure(machine):
+                    print(row, flush=True)
         finally:
-            machine.shut_down()
-            shutil.rmtree(playground)
+            shutil.rmtree(playground, ignore_errors=True)
+        print(f"{measure.__name__} took {time.monotonic() - began:.0f} s", file=sys.stderr)
 
 
-main(sys.argv[1:])
+main()
