@@ -4,6 +4,7 @@ import argparse
 import os
 import platform
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -27,6 +28,7 @@ def main():
     parser.add_argument("words", nargs="*", help=f"take only the measures with one of these in their names: {names}")
     parser.add_argument("--quick", action="store_true", help="one round, and a tenth of the jobs and files")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the stacks are stopped
     timing.is_quick = options.quick
     if not (chosen := [each for each in MEASURES if any(word in each.__name__ for word in options.words or [""])]):
         parser.error(f"no measure has such a name; choose from {names}")

@@ -80,9 +80,9 @@ class Spares:
     def all(self) -> list[Spare]:
         """Oldest first."""
         found = []
-        for record in self._home.spares.glob("*.json"):
+        for record in self._home.spares.iterdir() if self._home.spares.exists() else []:
             with suppress(FileNotFoundError, ValidationError):
-                found.append(Spare.model_validate_json(record.read_bytes()))
+                found += [Spare.model_validate_json(record.read_bytes())] if record.suffix == ".json" else []
         return sorted(found, key=lambda spare: spare.made_at)
 
     def ready(self, spare: Spare) -> Ready | None:

@@ -15,6 +15,8 @@ from coding_jobs.workspace.dependencies import Dependencies
 from coding_jobs.workspace.submodules import SubmoduleFinder, gitlink
 from coding_jobs.workspace.worktree import Worktree, remove_folder
 
+_COUNT = re.compile(r"(\d+) (file|insertion|deletion)")
+
 
 def admin_dir(git_dir: str, worktree_id: str, name: str | None) -> str:
     return os.path.join(git_dir, "worktrees", f"{worktree_id}-{name}" if name else worktree_id)
@@ -22,7 +24,7 @@ def admin_dir(git_dir: str, worktree_id: str, name: str | None) -> str:
 
 def count_changes(repository: Git, before: str, after: str) -> Changes:
     summary = repository("diff-tree", "-r", "--shortstat", "--find-renames", before, after) if before != after else ""
-    counts = re.findall(r"(\d+) (file|insertion|deletion)", summary)
+    counts = _COUNT.findall(summary)
     return Changes(**{f"{word}s": int(count) for count, word in counts})
 
 
@@ -37,6 +39,7 @@ class Workspace:
         self._job = job
         self._environment = environment
         self._kept = home.kept / job.worktree_id
+        self._worktrees: dict[tuple[str, Path], Worktree] = {}
         self._spare_id: str | None = None
         self._to_include: dict[str, list[str]] = {}
 
@@ -51,13 +54,16 @@ class Workspace:
         return all(root.path and self.worktree(root).exists for root in self.roots)
 
     def worktree(self, root: Root) -> Worktree:
-        return self._worktree(root.git_dir, root.admin_dir, self.path / (root.name or ""))
+        return self._worktree(root.git_dir, root.admin_dir, self.path / root.name if root.name else self.path)
 
     def repository(self, root: Root) -> Git:
         return self.worktree(root).repository
 
     def _worktree(self, git_dir: str, admin: str, path: Path) -> Worktree:
-        return Worktree(self._home, Path(git_dir), Path(admin), path, self._environment, self._job.sandbox != "none")
+        if (admin, path) not in self._worktrees:
+            confine = self._job.sandbox != "none"
+            self._worktrees[admin, path] = Worktree(self._home, Path(git_dir), Path(admin), path, self._environment, confine)
+        return self._worktrees[admin, path]
 
     def submodules(self, root: Root) -> list[Worktree]:
         """Parents first."""

@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,8 +48,7 @@ class Worktree:
     ) -> None:
         self.path = path
         self.admin_dir = admin_dir
-        self.repository = Git(home.worktrees, git_dir=git_dir, environment=environment)
-        self.git = Git(path, git_dir=admin_dir, work_tree=path, environment=environment)
+        self._environment = environment
         self._home = home
         self.git_dir = git_dir
         self._confine = confine
@@ -56,6 +56,14 @@ class Worktree:
         self._generated_list = admin_dir / "coding-jobs-generated"
         self.notes = {"withheld": self._withheld_list, "generated": self._generated_list}  # these outlast a removal
         self.set_up_mark = admin_dir / "coding-jobs-set-up"
+
+    @cached_property
+    def repository(self) -> Git:
+        return Git(self._home.worktrees, git_dir=self.git_dir, environment=self._environment)
+
+    @cached_property
+    def git(self) -> Git:
+        return Git(self.path, git_dir=self.admin_dir, work_tree=self.path, environment=self._environment)
 
     @property
     def exists(self) -> bool:
