@@ -57,6 +57,9 @@ class World:
         git = self.machine.git
         git("checkout", "-qf", "--detach", parent)
         names = self.random.sample(PLAIN, 3) + self.random.sample(TELLING, self.random.random() < 0.5)
+        if self.random.random() < 0.2:  # an edit and nothing else
+            names = []
+            write_files(self.repo, {"README.md": str(self.random.random())})
         for name in names:
             self.change(name)
         if ".gitmodules" in os.listdir(self.repo) and self.random.random() < 0.4:

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from coding_jobs.models import Check, Job, Root
+from coding_jobs.plan import PEER_DRIVER, Plan
 from coding_jobs.workspace.authorship import SetupWatch
 from coding_jobs.workspace.workspace import Workspace
 from coding_jobs.workspace.worktree import Worktree
@@ -31,6 +32,11 @@ def _usual_installs(checkout: Path) -> list[str]:
         next((line for name, line in each.items() if (checkout / name).is_file()), None) for each in _USUAL_INSTALLS
     )
     return [command for command in found if command]
+
+
+def may_run_checks(job: Job, plan: Plan) -> bool:
+    """A peer has its own setup, so one is needed here only to verify its result."""
+    return job.permission_level != "safe" and bool(job.checks or plan.launch.driver != PEER_DRIVER)
 
 
 def still_to_run(job: Job, root: Root, worktree: Worktree) -> list[str]:

@@ -33,5 +33,5 @@ class SetupWatch:
         self._worktree.generated().set_changes(self._known | (self._changed() - self._edited))
 
     def _changed(self) -> set[str]:
-        found = self._worktree.peek()[1]
-        return {*found.to_store, *found.deleted}
+        with self._worktree.staged_aside() as (_, found):
+            return {*found.to_store, *found.deleted}

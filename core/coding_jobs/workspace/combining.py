@@ -1,5 +1,6 @@
 """Merging commits without a checkout."""
 
+import subprocess
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -32,26 +33,40 @@ def foreign_starts(repository: Git, root: Root, tip: str, target: str) -> list[s
     return [start for start in dict.fromkeys([root.submitted, *root.inherited, *root.snapshots]) if start in unlanded]
 
 
-def merge(repository: Git, ours: str, theirs: str, attributes_from: str, already_had: Sequence[str] = ()) -> Merge:
-    """`already_had` are commits in `theirs` whose changes must not come along."""
+def stand_in(repository: Git, ours: str, theirs: str, already_had: Sequence[str]) -> str:
+    """`ours`, with a history in which it has what it has had. Those commits' changes then do not come along again."""
     # A squash leaves no trace in the history, so a trailer says which commit it stands for.
     trailers = repository("log", f"--format=%(trailers:key={LANDED_TRAILER},valueonly)", ours, "--not", theirs, "--")
     if named := [word for word in trailers.split() if word.isalnum()]:
         kinds = repository("cat-file", "--batch-check=%(objectname) %(objecttype)", feed="\n".join(named) + "\n")
         already_had = [*already_had, *(line.split()[0] for line in kinds.splitlines() if line.endswith(" commit"))]
-    if already_had:
-        ours = repository.commit(f"{ours}^{{tree}}", [ours, *already_had], "A stand-in that sets the merge base")
+    if not already_had:
+        return ours
+    return repository.commit(f"{ours}^{{tree}}", [ours, *already_had], "A stand-in that sets the merge base")
+
+
+def merge_each(repository: Git, pairs: Sequence[tuple[str, str]], attributes_from: str) -> list[Merge]:
+    """Of each two commits, in one process."""
+    options = ("--write-tree", "-z", "--name-only", "--no-messages", "--stdin")
     with (
         with_attributes_of(repository, attributes_from) as merging,
-        merging.spawn("merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs) as git,
+        merging.spawn("merge-tree", *options, stdin=subprocess.PIPE) as git,
     ):
-        output, complaint = git.communicate()
+        output, complaint = git.communicate("".join(f"{ours} {theirs}\n" for ours, theirs in pairs).encode())
     if git.returncode == 129:
-        raise Refused("Merging needs git 2.38 or later; upgrade it.")
-    if git.returncode not in (0, 1) or not output:
+        raise Refused("Merging needs git 2.39 or later; upgrade it.")
+    if git.returncode:
         raise GitError(f"git cannot merge that: {complaint.decode(errors='replace').strip()}")
-    tree, *conflicts = filter(None, output.decode(errors="replace").split("\0"))
-    return Merge(tree, conflicts or ["(a conflict between folders)"] * git.returncode)
+    records = (record.split("\0") for record in output.decode(errors="replace").split("\0\0")[:-1])
+    return [
+        Merge(tree, conflicts or ["(a conflict between folders)"] * (is_clean == "0"))
+        for is_clean, tree, *conflicts in records
+    ]
+
+
+def merge(repository: Git, ours: str, theirs: str, attributes_from: str, already_had: Sequence[str] = ()) -> Merge:
+    """`already_had` are commits in `theirs` whose changes must not come along."""
+    return merge_each(repository, [(stand_in(repository, ours, theirs, already_had), theirs)], attributes_from)[0]
 
 
 def start_from_results(repository: Git, root: Root, dependencies: Sequence[Job]) -> None:

@@ -88,13 +88,16 @@ def _take_out(worktree: Worktree, included: dict[str, str]) -> bool:
 class _Difference(NamedTuple):
     paths: list[str]  # with the folders that come or go
     in_submodules: bool
+    modified: list[str]  # the paths again, if all are files that stay what they are
 
 
 def _difference(repository: Git, before: str, after: str) -> _Difference:
     fields = repository.paths("diff-tree", "-r", "-t", "-z", before, after) if before != after else []
     modes = [facts.removeprefix(":").split()[:2] for facts in fields[::2]]
     paths = [path for path, pair in zip(fields[1::2], modes, strict=True) if pair != [_FOLDER, _FOLDER]]
-    return _Difference(paths, ".gitmodules" in paths or any(_GITLINK in pair for pair in modes))
+    in_submodules = ".gitmodules" in paths or any(_GITLINK in pair for pair in modes)
+    stay = not in_submodules and all(old == new for old, new in modes)
+    return _Difference(paths, in_submodules, paths if stay else [])
 
 
 def _in_the_way(changed: list[str], outputs: list[str]) -> list[str]:
@@ -113,14 +116,15 @@ def _changed_included(workspace: Workspace, root: Root, before: dict[str, str]) 
 def adapt(spare: Workspace, ready: Ready, workspace: Workspace, is_same_environment: bool) -> str | None:
     """Bring the spare's files to the base of `workspace`. Returns why its setup had to be undone, if it had."""
     reasons = [] if is_same_environment or not ready.is_set_up else ["the job's environment"]
-    for theirs, contents, root in zip(spare.roots, ready.roots, workspace.roots, strict=True):
+    pairs = list(zip(spare.roots, workspace.roots, strict=True))
+    differences = [_difference(spare.repository(theirs), theirs.base, root.base) for theirs, root in pairs]
+    for (theirs, root), contents, (paths, in_submodules, _) in zip(pairs, ready.roots, differences, strict=True):
         worktree = spare.worktree(theirs)
         if not worktree.exists or _git_settings(worktree) != contents.git_settings:
             raise Unusable("git's settings have changed, or its folder is gone")
         outputs = _plain(worktree.differences(is_trusted=not ready.is_set_up))
         if outputs != contents.outputs or worktree.git.resolve("HEAD") != theirs.base:
             raise Unusable("its files were changed")
-        paths, in_submodules = _difference(worktree.repository, theirs.base, root.base)
         if any(Path(path).name in (".gitattributes", ".lfsconfig") for path in paths):
             raise Unusable("the files' attributes have changed")
         if in_submodules or (theirs.submodules and theirs.submodules != workspace.find_submodules(root)):
@@ -130,8 +134,8 @@ def adapt(spare: Workspace, ready: Ready, workspace: Workspace, is_same_environm
             reasons += setup_inputs_among(changed, root) or _in_the_way(changed, contents.outputs)
     if reasons:
         spare.undo_setup()
-    for theirs, root in zip(spare.roots, workspace.roots, strict=True):
+    for (theirs, root), difference in zip(pairs, differences, strict=True):
         if theirs.base != root.base:
             is_trusted = root.base == root.submitted and (bool(reasons) or not ready.is_set_up)
-            spare.worktree(theirs).switch_files(root.base, is_trusted)
+            spare.worktree(theirs).switch_files(root.base, is_trusted, difference.modified)
     return f"{one_line(reasons[0], 120)} has changed" if reasons and ready.is_set_up else None

@@ -62,7 +62,9 @@ class Workspace:
     def _worktree(self, git_dir: str, admin: str, path: Path) -> Worktree:
         if (admin, path) not in self._worktrees:
             confine = self._job.sandbox != "none"
-            self._worktrees[admin, path] = Worktree(self._home, Path(git_dir), Path(admin), path, self._environment, confine)
+            self._worktrees[admin, path] = Worktree(
+                self._home, Path(git_dir), Path(admin), path, self._environment, confine
+            )
         return self._worktrees[admin, path]
 
     def submodules(self, root: Root) -> list[Worktree]:
@@ -187,10 +189,10 @@ class Workspace:
         if not worktree.exists or not worktree.admin_dir.is_dir():
             tip = worktree.repository.resolve(f"refs/heads/{root.branch}")
             return tip or root.commit or root.base
-        tree, found = worktree.peek()
-        if found.head and not found.to_store and not found.deleted:
-            return found.head
-        return worktree.repository.commit(tree, filter(None, [found.head]), "Not yet committed")
+        with worktree.staged_aside() as (git, found):
+            if found.head and not found.to_store and not found.deleted:
+                return found.head
+            return git.commit(git("write-tree"), filter(None, [found.head]), "Not yet committed")
 
     def changed_files(self, root: Root, *options: str) -> list[str]:
         """At the last checkpoint, from the top of the workspace."""

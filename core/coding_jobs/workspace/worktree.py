@@ -23,6 +23,7 @@ from coding_jobs.workspace.staging import Survey, stage
 from coding_jobs.workspace.unfinished import how_to_end, unfinished_in
 
 _ADD_TRIES = 5
+_MOST_NAMED_FILES = 30
 _PARALLEL_CHECKOUT = ("-c", "checkout.workers=0", "-c", "checkout.thresholdForParallelism=2000")
 
 
@@ -180,14 +181,19 @@ class Worktree:
         return Checkpoint(commit, [*found.left_out, *(f"{path} (changed by setup)" for path in generated.changes)])
 
     def peek(self) -> tuple[str, Survey]:
-        """The files as a tree, read through a copy of the index, so that the checkout is left as it is."""
+        """The files as a tree."""
+        with self.staged_aside() as (git, found):
+            return git("write-tree"), found
+
+    @contextmanager
+    def staged_aside(self) -> Iterator[tuple[Git, Survey]]:
+        """A git with the files staged in a copy of the index, so that the checkout is left as it is."""
         with tempfile.TemporaryDirectory(dir=self._home.scratch) as folder:
             index = Path(folder, "index")
             if (self.admin_dir / "index").exists():
                 shutil.copy2(self.admin_dir / "index", index)
             git = self.git.with_index(index)
-            found = self._stage(git, index)
-            return git("write-tree"), found
+            yield git, self._stage(git, index)
 
     def tree_with(self, paths: list[str]) -> str:
         """HEAD's tree, with these files as they are now."""
@@ -216,11 +222,14 @@ class Worktree:
         with with_filters_confined(self.git, self.git_dir, index, self._home, confine) as git:
             return git.paths("status", *asked)
 
-    def switch_files(self, commit: str, is_trusted: bool) -> None:
-        """Write only those that differ between HEAD and `commit`."""
+    def switch_files(self, commit: str, is_trusted: bool, modified: list[str]) -> None:
+        """Write only those that differ between HEAD and `commit`. `modified` names them, if none comes or goes."""
         index, confine = self.admin_dir / "index", self._confine and not is_trusted
         with with_filters_confined(self.git, self.git_dir, index, self._home, confine, writes=True) as git:
-            git(*_PARALLEL_CHECKOUT, "read-tree", "--reset", "-u", "HEAD", commit)
+            # By name it takes a third of the time in a large repository, but fails for what is sparse.
+            by_name = ("--literal-pathspecs", "checkout", "--quiet", commit, "--", *modified)
+            if not 0 < len(modified) <= _MOST_NAMED_FILES or git.ask(*by_name) is None:
+                git(*_PARALLEL_CHECKOUT, "read-tree", "--reset", "-u", "HEAD", commit)
 
     def undo_setup(self) -> None:
         """Leave HEAD's files and nothing else. Submodules are left empty."""

@@ -13,6 +13,7 @@ from coding_jobs.workspace.spares import PREFIX, Spare
 from coding_jobs.workspace.workspace import admin_dir
 from coding_jobs_worker.checks import passed_to_checks
 from coding_jobs_worker.ports import PORT_VARIABLES
+from coding_jobs_worker.setup import may_run_checks
 
 _OF_THE_MOMENT = (JOB_VARIABLE, "SSH_AUTH_SOCK", *PORT_VARIABLES)
 
@@ -42,10 +43,9 @@ class Order(BaseModel):
     @classmethod
     def like(cls, job: Job, plan: Plan) -> "Order":
         """With nothing of the task, and none of the agent's credentials."""
-        kept = job.model_dump(
-            include={"id", "first_id", "worktree_id", "agent", "owner", "sandbox", "permission_level"}
-        )
+        kept = job.model_dump(include={"id", "first_id", "worktree_id", "agent", "owner", "sandbox"})
         stand_in = Job(**kept, name="", prompt="", timeout=0, created_at=now(), roots=job.roots)
+        stand_in.permission_level = "edit" if may_run_checks(job, plan) else "safe"
         bare = {
             "launch": Launch(driver=COMMAND_DRIVER, argv=[], environment={}),
             "passed_variables": _lasting(passed_to_checks(plan)),

@@ -16,6 +16,7 @@ from coding_jobs.workspace.spare_contents import adapt
 from coding_jobs.workspace.spares import Ready, Spare, Spares
 from coding_jobs.workspace.workspace import Workspace
 from coding_jobs_worker.progress import Progress
+from coding_jobs_worker.setup import may_run_checks
 from coding_jobs_worker.spares.orders import Order, environment_of, fit_of
 
 _SLOW_SECONDS = 0.5
@@ -71,7 +72,7 @@ class SpareUse:
         return []
 
     def _adapt(self, spare: Spare, ready: Ready, workspace: Workspace) -> bool:
-        if ready.is_set_up and self._job.permission_level == "safe":  # it gets no setup
+        if ready.is_set_up and not may_run_checks(self._job, self._plan):
             return False
         self._spares.withdraw(spare)
         files = Workspace(self._home, spare.job, self._plan.host_environment)
