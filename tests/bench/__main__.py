@@ -36,15 +36,17 @@ def main():
     system = f"{platform.system()} {platform.machine()}, Python {platform.python_version()}, git {git}"
     print(f"{os.cpu_count()} cores, {system}{'; a quick run, at a tenth of the sizes' * options.quick}\n")
     print(timing.HEADER, flush=True)
-    for measure in chosen:
-        playground, began = Path(tempfile.mkdtemp(prefix="cj-", dir="/var/tmp")), time.monotonic()
-        try:
+    # Nothing is deleted before the end: for a while after that, ext4 can be slow to make files.
+    playground = Path(tempfile.mkdtemp(prefix="cj-", dir="/var/tmp"))
+    try:
+        for measure in chosen:
+            began = time.monotonic()
             with ScriptedModel() as model, small_machine(playground, model) as machine:
                 for row in measure(machine):
                     print(row, flush=True)
-        finally:
-            shutil.rmtree(playground, ignore_errors=True)
-        print(f"{measure.__name__} took {time.monotonic() - began:.0f} s", file=sys.stderr)
+            print(f"{measure.__name__} took {time.monotonic() - began:.0f} s", file=sys.stderr)
+    finally:
+        shutil.rmtree(playground, ignore_errors=True)
 
 
 main()

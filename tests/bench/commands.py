@@ -58,16 +58,25 @@ def _fill(machine, ended, queued):
     }
 
 
+def _once(machine):
+    listing = _timed(machine, "worktree", "list")()
+    machine.cli("down")
+    return {"`worktree list`": listing, "`list`, stack not running,": _timed(machine, "list")()}
+
+
 def full_store(machine):
     with small_machine(machine.folder, machine.model) as other:
         few_took, few = _fill(other, 78, 10)
         many_took, many = _fill(machine, scaled(90_000), scaled(10_000))
         samplers = {(name, size): each[name] for size, each in (("few", few), ("many", many)) for name in each}
         took = in_turns(samplers, 11)
+        few_once, many_once = _once(other), _once(machine)
     for name in few:
         title = f"{name} with 100,000 jobs stored, 10,000 of them queued"
         yield Row(title, took[name, "many"], "with 100", took[name, "few"], "1.2")
     yield Row("`batch` of 10,000", many_took, "of 10", few_took)
+    for name in many_once:
+        yield Row(f"{name} with those 100,000", many_once[name], "with 100", few_once[name])
 
 
 def first_command(machine):

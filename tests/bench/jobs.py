@@ -52,7 +52,7 @@ def shell(machine, script, repo=None):
 
 
 def import_commits(machine, repo, commits, refs=()):
-    """Adds commits to main, each a mapping of paths to texts, and points `refs` at the last."""
+    """Adds commits to main, each a mapping of paths to texts, and points `refs` at the last. No file is written."""
 
     def data(text):
         return f"data {len(text)}\n{text}\n"
@@ -63,13 +63,16 @@ def import_commits(machine, repo, commits, refs=()):
             git.stdin.write(data("Change") + ("" if number else "from refs/heads/main^0\n"))
             git.stdin.writelines(f"M 644 inline {path}\n{data(text)}" for path, text in files.items())
         git.stdin.writelines(f"reset {ref}\nfrom refs/heads/main\n" for ref in refs)
-    machine.git("reset", "--quiet", "--hard", cwd=repo)
-    time.sleep(1)  # as in a checkout that has been there for a while, where git need not read every file again
-    machine.git("update-index", "--refresh", cwd=repo)
 
 
 def large_repo(machine, files):
-    repo, values = machine.make_repo(f"large{next(numbers)}"), random.Random(0)
-    sources = {f"src/{n // 1000}/{n // 50}/file{n}.py": f"value = {values.random()}\n" * 100 for n in range(files)}
-    import_commits(machine, repo, [sources])
+    """Of 5.9 kB each. Its objects are made once in a run."""
+    if not (template := machine.folder.parent / "large").exists():
+        values = random.Random(0)
+        lines = [f"value_{n:04} = compute({values.random():.15f}, limit={n % 10}, retries=3)\n" for n in range(10_000)]
+        sources = {f"src/{n // 1000}/{n // 50}/file{n}.py": "".join(values.choices(lines, k=97)) for n in range(files)}
+        import_commits(machine, machine.make_repo(template), [sources])
+    machine.git("clone", "--quiet", template, repo := machine.folder / f"large{next(numbers)}")
+    time.sleep(1)  # as in a checkout that has been there for a while, where git need not read every file again
+    machine.git("update-index", "--refresh", cwd=repo)
     return repo

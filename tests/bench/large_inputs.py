@@ -40,6 +40,7 @@ def large_inputs(machine):
     old = machine.make_repo("old")
     history = ({f"file{n % 200}": f"{n}\n"} for n in range(scaled(100_000)))
     import_commits(machine, old, history, [f"refs/heads/topic/{n}" for n in range(scaled(10_000))])
+    machine.git("reset", "--quiet", "--hard", cwd=old)
     machine.git("pack-refs", "--all", cwd=old)
     title = "100,000 commits and 10,000 branches"
     samplers = {

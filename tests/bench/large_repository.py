@@ -63,20 +63,12 @@ def _claude(claude, repo, form):
     return (first_request(claude.machine.model, f"task {name}.") - began) * 1000
 
 
-def _sharing(machine, repo):
-    """Another repository with the same files, since each keeps a spare for one kind of job."""
-    machine.git("clone", "--quiet", repo, other := machine.folder / f"large{next(numbers)}")
-    return other
-
-
 def large_checkout(machine):
     machine.configure(f"{DEFAULTS}max_concurrent = {BURST}\n")
-    plain = large_repo(machine, scaled(50_000))
-    confined = _sharing(machine, plain)
+    plain, confined = (large_repo(machine, scaled(50_000)) for _ in range(2))  # each keeps a spare for one kind of job
     _settle(machine)
     cold = _warm(machine, plain, "sh")
     _warm(machine, confined, "claude-code")
-    machine.git("update-index", "--refresh", cwd=confined)
     with Claude.on(machine) as claude:
         samplers = {
             "none": partial(_warm, machine, plain, "sh"),
