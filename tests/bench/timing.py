@@ -11,7 +11,7 @@ is_quick = False  # one round of everything, and a tenth of the numbers: for try
 
 
 def _amount(value, unit):
-    return f"{value:,.{0 if value >= 100 or value == int(value) else 1}f} {unit}".strip()
+    return f"{value:,.{0 if value >= 100 or value == int(value) else 1 if value >= 1 else 2}f} {unit}".strip()
 
 
 class Row(NamedTuple):
