@@ -65,7 +65,10 @@ def test_a_job_takes_the_spare_that_was_set_up_as_its_own_would_be(own_machine):
 
     machine.commit({"later.txt": "later\n"})
     write_files(machine.repo, {".env": "new"})
-    job = machine.run("cat env/by later.txt .env; echo x >x.txt", "--env", "TOKEN", **secret)
+    # `diff-files` names each file that git would have to read again because the index does not fit it.
+    job = machine.run(
+        "git diff-files --name-only; cat env/by later.txt .env; echo x >x.txt", "--env", "TOKEN", **secret
+    )
     assert job["result"] == f"{spare.id} {folder} {min(os.nice(0) + 10, 19)}\nlater\nnew"
     assert job["worktree_path"] == str(folder) and machine.changed_files(job) == ["x.txt"]
     assert spare.id not in os.listdir(machine.repo / ".git/worktrees")
