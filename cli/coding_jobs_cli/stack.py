@@ -74,8 +74,11 @@ class LocalStack:
 
     def stop(self) -> None:
         """Runners are not part of the stack, so running jobs go on."""
-        with self._exclusively():
+        with self._exclusively(), self.home.spare_builder_lock.open("a") as builder:
+            worker = self.record()["processes"].get("worker")
             self._stop_processes()
+            if worker and self.home.spare_builder_lock.read_text() == str(worker[0]):
+                fcntl.flock(builder, fcntl.LOCK_EX)  # it stops now that its worker is gone
 
     @contextmanager
     def _exclusively(self) -> Iterator[None]:

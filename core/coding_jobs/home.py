@@ -1,5 +1,6 @@
 """Where one machine's installation keeps its files."""
 
+import json
 import os
 import stat
 import zlib
@@ -29,6 +30,9 @@ class Home:
         self.repositories = data / "repositories"  # bare copies of those that lie elsewhere
         self.job_logs = self.state / "jobs"
         self.exchange = self.state / "exchange"  # the dispatcher's: the code, logs and sessions of jobs that travel
+        self.spares = self.state / "spares"
+        self.spare_builder_lock = self.state / "spare-builder.lock"  # it holds the pid of the builder's worker
+        self.places = self.state / "places"  # for each worktree that began as a spare, that spare's record
 
     @classmethod
     def at(cls, folder: Path) -> "Home":
@@ -77,6 +81,21 @@ class Home:
     def job_log(self, job_id: str) -> Path:
         return self.job_logs / f"{job_id}.jsonl"
 
+    def worktree(self, worktree_id: str) -> Path:
+        """Its folder on this machine. One that began as a spare stays where that was set up."""
+        try:
+            return self.worktrees / str(json.loads((self.places / worktree_id).read_bytes())["id"])
+        except FileNotFoundError:
+            return self.worktrees / worktree_id
+
+    def worktree_ids(self) -> list[str]:
+        """Of those that have a folder on this machine."""
+        names = {path.name for folder in (self.worktrees, self.places) for path in folder.glob("wt_*")}
+        return [name for name in names if self.worktree(name).exists()]
+
+    def spare_orders(self, worker: str) -> Path:
+        return self.sockets / f"spares-{zlib.crc32(worker.encode()):08x}.sock"
+
     def cache_of(self, owner: str, git_dir: str) -> Path:
         import hashlib
 
@@ -84,7 +103,7 @@ class Home:
 
     def create(self) -> None:
         self.state.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for folder in (self.state, self.job_logs, self.caches, self.scratch, self.sessions):
+        for folder in (self.state, self.job_logs, self.spares, self.places, self.caches, self.scratch, self.sessions):
             folder.mkdir(mode=0o700, exist_ok=True)
         with suppress(OSError):  # it may be on a disk that is away, which holds the queue
             self.worktrees.mkdir(mode=0o700, exist_ok=True)

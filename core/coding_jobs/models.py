@@ -156,6 +156,7 @@ class Root(BaseModel):
     target: str | None = None
     folder: str = ""
     setup: str | None = None  # None: what the lock files call for
+    setup_inputs: list[str] = []
     submodules: list[Submodule] = []
     path: str | None = None  # set once the checkout is complete
     commit: str | None = None

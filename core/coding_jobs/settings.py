@@ -114,6 +114,7 @@ class RepoSettings(Strict):
     effort: Annotated[Word, AnyCase] | None = None
     timeout: Duration | None = None
     setup: ShellCommand | None = None
+    setup_inputs: Annotated[list[Annotated[str, Field(min_length=1)]], Field(max_length=100)] | None = None
     verify: ShellCommand | None = None
     fix_rounds: FixRounds | None = None
 
@@ -144,6 +145,7 @@ class Settings(RepoSettings, Budget):
     keep_logs: Duration = 30 * _DAY
     keep_records: Duration = 180 * _DAY
     min_free_bytes: int = Field(1_000_000_000, ge=0)
+    spares: int = Field(1, ge=0, le=16)
     allow_full: bool = False
     sandbox: Annotated[Profile, AnyCase] = "auto"
     allowed_hosts: Hosts = []

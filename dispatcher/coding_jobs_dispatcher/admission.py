@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import cache
 
 from coding_jobs.checkout import is_url
 from coding_jobs.errors import BadInput, CodingJobsError, Refused
@@ -149,6 +150,7 @@ class Admission:
         jobs: dict[int, list[Job]] = {}
         by_key: dict[str, list[Job]] = {}
         submissions: list[Submission] = []
+        dependency = cache(lambda name: self._dependency(applicant, name, labels, jobs))
         for position in order:
             entry = entries[position]
             try:
@@ -158,7 +160,7 @@ class Admission:
                 elif entry.key in by_key:
                     jobs[position] = by_key[entry.key]
                 else:
-                    after = [self._dependency(applicant, name, labels, jobs) for name in entry.after]
+                    after = list(map(dependency, entry.after))
                     planned = self._plan_entry(
                         entry.model_copy(update={"after": list(dict.fromkeys(after))}), planner, leases
                     )

@@ -51,6 +51,7 @@ def child_roots(parent: Job, task: ChildSpec, job_id: str, worktree_id: str) -> 
             ),
             admin_dir=admin_dir(theirs[name].git_dir, worktree_id, theirs[name].name),
             submodules=theirs[name].submodules if parent.travels else [],
+            setup_inputs=theirs[name].setup_inputs,
             base=base,
             snapshots=[*theirs[name].snapshots, *([base] if base != theirs[name].submitted else [])],
             branch=_branch_name(task.prompt, job_id),
@@ -76,6 +77,7 @@ def make_root(
         target=spec.target or source.checked_out,
         folder=source.folder,
         setup=settings.setup,
+        setup_inputs=settings.setup_inputs or [],
     )
     if machine or source.url:
         source_id = source.id or repository_id(machine or "", source.git_dir, source.base)

@@ -57,6 +57,7 @@ class Machine:
     def configure(self, lines="", scripted_agents=True):
         """Write config.toml. Use dotted keys, such as `agents.codex.hooks = []`."""
         self.home.data.mkdir(exist_ok=True)
+        lines = lines if "spares" in lines else f"spares = 0\n{lines}"  # on a busy machine any checkout can be slow
         self.home.config_file.write_text(_COMMAND_AGENTS + (self.scripted_agents if scripted_agents else "") + lines)
 
     def make_repo(self, name, *init_options):
@@ -130,7 +131,7 @@ class Machine:
         return {"PATH": str(folder) if folder.exists() else path_without(folder, "bwrap")}
 
     def wait_for_file(self, job_id, name):
-        path = self.home.worktrees / self.show(job_id)["worktree_id"] / name
+        path = self.home.worktree(self.show(job_id)["worktree_id"]) / name
         until(path.exists)
         return path
 
@@ -152,7 +153,7 @@ class Machine:
 
     def processes_of(self, job_id):
         """Whatever works in the job's worktree or carries its marker."""
-        worktree = str(self.home.worktrees / self.show(job_id)["worktree_id"])
+        worktree = str(self.home.worktree(self.show(job_id)["worktree_id"]))
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):

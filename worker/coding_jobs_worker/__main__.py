@@ -30,7 +30,9 @@ def main(name: str = LOCAL_WORKER, labels: list[str] | None = None, slots: int |
             enrol(home)
         zygote = Zygote(name)  # first, so that it loads its imports while we load ours
         from coding_jobs_worker.celery_worker import CeleryWorker
+        from coding_jobs_worker.spares.service import SpareService
 
+        SpareService(name, home).start()
         store = Store(home.redis_url())
         store.wait_until_up()
         worker = CeleryWorker(name, home, store, zygote, labels)

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from coding_jobs.home import Home
 
+PORT_VARIABLES = ("CODING_JOBS_PORT", "CODING_JOBS_PORT_RANGE")
 _FIRST, _LAST, _SIZE = 20_000, 28_000, 10
 
 
@@ -24,6 +25,6 @@ def reserve_ports(home: Home) -> dict[str, str]:
         with suppress(OSError):
             fcntl.lockf(table, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, first)
             if all(map(_is_free, range(first, first + _SIZE))):
-                return {"CODING_JOBS_PORT": str(first), "CODING_JOBS_PORT_RANGE": f"{first}-{first + _SIZE - 1}"}
+                return dict(zip(PORT_VARIABLES, [str(first), f"{first}-{first + _SIZE - 1}"], strict=True))
             fcntl.lockf(table, fcntl.LOCK_UN, 1, first)
     return {}

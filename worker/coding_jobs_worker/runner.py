@@ -36,7 +36,8 @@ from coding_jobs_worker.recorder import Recorder
 from coding_jobs_worker.redaction import Redactor
 from coding_jobs_worker.sandbox.job_sandbox import JobSandbox, SandboxError
 from coding_jobs_worker.sandbox.registries import Project, read_project
-from coding_jobs_worker.setup import set_up
+from coding_jobs_worker.setup import may_run_checks, set_up
+from coding_jobs_worker.spares.taking import SpareUse
 from coding_jobs_worker.suspension import hold_for
 from coding_jobs_worker.user_login import users_login
 from coding_jobs_worker.verdict import CANCELLED, MAX_RESULT_CHARACTERS, Stop, Verdict, failure
@@ -56,6 +57,7 @@ class Runner:
         self._plan = plan = fitted.plan
         self._progress = Progress(claim.job, recorder, Redactor(plan.launch.secrets))
         self._tree = ProcessTree(claim.job.id)
+        self._spares = SpareUse(home, plan, self._progress)
         self._is_saved = False
         plan.message = plan.message or claim.job.prompt
         plan.host_environment[JOB_VARIABLE] = claim.job.id
@@ -94,8 +96,10 @@ class Runner:
         job, plan, progress = self._job, self._plan, self._progress
         project = await self._prepare(control.stopped)
         checks = Checks(self._home, plan, progress, self._tree, project, control.stopped)
-        may_run = job.permission_level != "safe" and bool(job.checks or plan.launch.driver != PEER_DRIVER)
-        if may_run and (red := await set_up(job, self._workspace(), checks, progress)):
+        may_run = may_run_checks(job, plan)
+        with self._spares.ordering_if_slow():
+            red = await set_up(job, self._workspace(), checks, progress) if may_run else None
+        if red:
             last_words = one_line(red.tail.rpartition("\n")[2], 300)
             return failure("setup_failed", f"The setup `{red.command}` failed with {red.how}: {last_words}")
         has_session = plan.launch.driver != COMMAND_DRIVER
@@ -150,7 +154,7 @@ class Runner:
             dependencies = self._travel.bring_code(dependencies, is_stopped)
         for root in workspace.roots if dependencies else []:
             start_from_results(workspace.repository(root), root, dependencies)
-        workspace.prepare(partial(self._progress.say, "note"), self._progress.warn)
+        self._spares.prepare(workspace)
         return self._travel.settle_in(workspace.roots, is_stopped) if self._travel else {}
 
     async def _read_project(self, arriving: asyncio.Future[Any] | None) -> Project:

@@ -26,7 +26,7 @@ from coding_jobs_cli.rehearsal import SCRIPT, TASK, rehearsal
 from coding_jobs_cli.render import CREDENTIALS, coloured
 from coding_jobs_cli.stack import connect_if_running
 
-_OLDEST_GIT = (2, 38)
+_OLDEST_GIT = (2, 39)
 _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
 
 
@@ -44,7 +44,7 @@ def _numbers(version: str) -> tuple[int, ...]:
 def _git() -> Finding:
     version = Git(Path("/"))("version")
     if _numbers(version) < _OLDEST_GIT:
-        return Finding("git", "problem", f"{version} is too old; install 2.38 or later.")
+        return Finding("git", "problem", f"{version} is too old; install 2.39 or later.")
     return Finding("git", "ok", version)
 
 

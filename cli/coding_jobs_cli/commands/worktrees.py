@@ -12,6 +12,8 @@ from coding_jobs.home import Home
 from coding_jobs.landing import clean_up
 from coding_jobs.landing.results import hold
 from coding_jobs.settings import load_settings
+from coding_jobs.workspace.spares import PREFIX
+from coding_jobs_cli import spares
 from coding_jobs_cli.arguments import AsJson
 from coding_jobs_cli.output import hint, say, say_json, tell
 from coding_jobs_cli.render import age, size, table
@@ -42,19 +44,19 @@ def list_worktrees(
         }
         for job in jobs
         if everything or job["id"] in elsewhere or Path(job["worktree_path"]) in sizes
-    ]
+    ] + spares.listed(api.transport.home)
     if as_json:
         say_json(found)
     elif found:
         rows = [
             [
                 w["id"],
-                w["job_id"],
+                w["job_id"] or "",
                 w["status"],
                 age(w),
                 f"on {w['worker']}" if w["worker"] else size(w["bytes"]),
                 Path(w["repo"]).name,
-                w["branch"],
+                w["branch"] or "",
             ]
             for w in found
         ]
@@ -89,6 +91,9 @@ def remove(names: Annotated[list[str], typer.Argument(metavar="ID...")], as_json
     """Remove worktrees. What is in them is saved first, and their branches stay."""
     api, home, removed = connect(), Home.locate(), []
     for named in names:
+        if named.startswith(PREFIX):
+            removed.append(spares.remove(home, named, as_json))
+            continue
         with hold(api, home, named) as (result, _):
             kept = clean_up.remove(result, delete_branch=False, in_review=False)
         job = result.job

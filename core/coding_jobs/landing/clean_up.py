@@ -16,6 +16,7 @@ from coding_jobs.landing.review import inspect
 from coding_jobs.models import Job
 from coding_jobs.settings import Settings
 from coding_jobs.states import UNFINISHED
+from coding_jobs.workspace.spares import Spares
 from coding_jobs.workspace.worktree import remove_folder
 
 
@@ -47,13 +48,14 @@ def collect(api: Api, home: Home, settings: Settings, dry_run: bool) -> Iterator
     for job in map(Job.model_validate, api.worktrees()):
         if not job.finished_at:
             continue
-        age, path = time.time() - datetime.fromisoformat(job.finished_at).timestamp(), home.worktrees / job.worktree_id
+        age, path = time.time() - datetime.fromisoformat(job.finished_at).timestamp(), home.worktree(job.worktree_id)
         if path.exists() and age > settings.keep_worktrees:
             yield _remove_worktree(api, home, job, dry_run)
         elif not path.exists() and age > settings.keep_records:
             is_unmerged = job.worktree_id in in_review and not inspect(Result(api, home, job)).is_landed
             if not is_unmerged:
                 yield _forget(api, home, job, dry_run)
+    yield from _remove_spares(home, settings, dry_run)
     busy = [localize(Job.model_validate(job), home) for job in api.jobs(UNFINISHED, limit=10**9)]
     yield from old_files(home, settings, busy, dry_run)
 
@@ -73,7 +75,7 @@ def old_files(home: Home, settings: Settings, busy: list[Job], dry_run: bool) ->
 
 
 def _remove_worktree(api: Api, home: Home, job: Job, dry_run: bool) -> Removal:
-    path = home.worktrees / job.worktree_id
+    path = home.worktree(job.worktree_id)
     removal = Removal("worktree", job.worktree_id, disk_use([path]).get(path))
     try:
         if not dry_run:
@@ -84,6 +86,16 @@ def _remove_worktree(api: Api, home: Home, job: Job, dry_run: bool) -> Removal:
     return removal
 
 
+def _remove_spares(home: Home, settings: Settings, dry_run: bool) -> Iterator[Removal]:
+    """With the caches at the latest, since their setup may have filled those."""
+    spares = Spares(home)
+    for spare in spares.all():
+        if spare.has_expired or time.time() - spare.made_at > min(settings.keep_worktrees, settings.keep_caches):
+            size = sum(disk_use([home.worktree(spare.id)]).values())
+            if spares.ready(spare) if dry_run else spares.remove_if_ready(spare):
+                yield Removal("spare", spare.id, size)
+
+
 def _forget(api: Api, home: Home, job: Job, dry_run: bool) -> Removal:
     folders = [home.kept / job.worktree_id, home.sessions / job.worktree_id]
     removal = Removal("record", job.worktree_id, sum(disk_use(folders).values()))
@@ -91,7 +103,8 @@ def _forget(api: Api, home: Home, job: Job, dry_run: bool) -> Removal:
         api.forget_worktree(job.worktree_id)
         for folder in folders:
             remove_folder(folder)
-        for file in [*home.kept.glob(f"{job.worktree_id}*.*"), home.job_logs / f"{job.worktree_id}.lock"]:
+        notes = [home.job_logs / f"{job.worktree_id}.lock", home.places / job.worktree_id]
+        for file in [*home.kept.glob(f"{job.worktree_id}*.*"), *notes]:
             with suppress(FileNotFoundError):
                 file.unlink()
     return removal

@@ -48,6 +48,7 @@ class Landing:
         self._options = options
         self._targets: dict[tuple[str, str], Target] = {}
         self._scratches: dict[str, Scratch] = {}  # by job
+        self._trees: dict[tuple[str, ...], str] = {}  # the pass with hooks mostly repeats the first
         self._landed: dict[str, str] = {}
         self.already_there: set[str] = set()  # the jobs that needed no commit
 
@@ -128,6 +129,8 @@ class Landing:
 
     def _merged_tree(self, result: Result, root: Root, target: Target) -> str:
         job_id, tip, repository = result.job.id, root.commit or root.base, target.repository
+        if known := self._trees.get((job_id, root.git_dir, target.after)):
+            return known
         foreign = foreign_starts(repository, root, tip, target.after)
         if root.snapshots and not self._options.squash:
             raise Refused(f"The history of {job_id} holds your uncommitted changes (--dirty); merge it as a squash.")
@@ -141,6 +144,7 @@ class Landing:
         if conflicts:
             others = "" if target.after == target.before else " and the jobs before it"
             raise Blocked(result, f"{job_id} conflicts with {target.branch}{others} in {name_files(conflicts)}")
+        self._trees[job_id, root.git_dir, target.after] = tree
         return tree
 
     def _commit(self, target: Target, tree: str, more_parents: list[str], message: str, is_final: bool) -> str:

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import combinations
+from functools import cache, partial
 
 from coding_jobs.errors import CodingJobsError, Refused
 from coding_jobs.landing.checks import hook_folder
 from coding_jobs.landing.results import Result
 from coding_jobs.landing.unresolved import marked, untouched
 from coding_jobs.models import Changes, Root
-from coding_jobs.workspace.combining import foreign_starts, merge
+from coding_jobs.workspace.combining import foreign_starts, merge, merge_each, stand_in
 from coding_jobs.workspace.kinds import sensitive_kinds
 from coding_jobs.workspace.workspace import count_changes
 
@@ -68,14 +68,19 @@ def _drop_if_landed(result: Result) -> Finding:
     return finding
 
 
-def _clash(first: Finding, second: Finding) -> bool:
-    for git_dir in first.tips.keys() & second.tips.keys():
-        (root, ours, our_files), (other, theirs, their_files) = first.tips[git_dir], second.tips[git_dir]
-        # Only results that share a file are worth a trial merge.
-        may_clash = root.target == other.target and not our_files.isdisjoint(their_files)
-        if may_clash and merge(first.result.repository(root), ours, theirs, root.submitted, other.snapshots).conflicts:
-            return True
-    return False
+def _clashes(first: Finding, others: list[Finding]) -> list[Finding]:
+    clashing = set()
+    for git_dir, (root, ours, our_files) in first.tips.items():
+        repository, pairs = first.result.repository(root), {}
+        ours_for = cache(partial(stand_in, repository, ours))  # most of the others have one base
+        for position, second in enumerate(others):
+            other, theirs, their_files = second.tips.get(git_dir, (root, "", set()))
+            # Only results that share a file are worth a trial merge.
+            if root.target == other.target and not our_files.isdisjoint(their_files):
+                pairs[position] = ours_for(other.base, tuple(other.snapshots)), theirs
+        merges = merge_each(repository, list(pairs.values()), root.submitted) if pairs else []
+        clashing |= {position for position, merged in zip(pairs, merges, strict=True) if merged.conflicts}
+    return [others[position] for position in sorted(clashing)]
 
 
 def review(results: Sequence[Result]) -> list[Finding]:
@@ -83,10 +88,11 @@ def review(results: Sequence[Result]) -> list[Finding]:
     with ThreadPoolExecutor(4) as pool:
         findings = [finding for finding in pool.map(_drop_if_landed, results) if not finding.is_landed]
         rivals = [
-            pair for pair in combinations(findings, 2) if pair[0].result.job.id not in pair[1].result.job.candidates
+            [second for second in findings[position:] if first.result.job.id not in second.result.job.candidates]
+            for position, first in enumerate(findings, 1)
         ]
-        for (first, second), clashes in zip(rivals, pool.map(lambda pair: _clash(*pair), rivals), strict=True):
-            if clashes:
+        for first, clashing in zip(findings, pool.map(_clashes, findings, rivals), strict=True):
+            for second in clashing:
                 first.conflicts_with.append(second.result.job.id)
                 second.conflicts_with.append(first.result.job.id)
     return findings

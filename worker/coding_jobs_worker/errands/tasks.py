@@ -47,9 +47,9 @@ def _answer(api: Api, home: Home, query: Query) -> object:
     if query.action == "review":
         found = findings_as_json(api, home, api.look_up(query.ids))
         return {job["id"]: {name: job[name] for name in ("changes", *FACTS)} for job in found}
-    there = [path for name in query.ids if (path := home.worktrees / name).exists()]
-    sizes = disk_use(there, _COUNTING_SECONDS)
-    return {path.name: sizes.get(path) for path in there}
+    there = {name: path for name in query.ids if (path := home.worktree(name)).exists()}
+    sizes = disk_use(list(there.values()), _COUNTING_SECONDS)
+    return {name: sizes.get(path) for name, path in there.items()}
 
 
 def _locate(api: Api, task: Locate) -> Json:

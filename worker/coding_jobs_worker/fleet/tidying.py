@@ -61,7 +61,7 @@ class Tidier:
 
     def _remove_what_is_done_with(self) -> None:
         home, settings = self._home, load_settings(self._home.config_file)
-        jobs = self._store.latest_in_each([path.name for path in home.worktrees.glob("wt_*")])
+        jobs = self._store.latest_in_each(home.worktree_ids())
         for job in (job for job in jobs if job.travels and job.finished_at):
             age = time.time() - datetime.fromisoformat(job.finished_at or "").timestamp()
             if job.holder != home.machine_id or age > settings.keep_worktrees:

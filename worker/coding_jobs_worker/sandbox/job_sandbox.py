@@ -126,6 +126,11 @@ class JobSandbox:
         layout = self.files.layout(temp)
         for number, (path, text) in enumerate(self._packages.files.items()):
             layout.replaced[path] = self.give(f"packages/{number}", text)
+        if HAS_NAMESPACES and os.getuid() == 0 and not self.files.is_strict:
+            # Root's files have another owner inside, which would make git read them all again at every look.
+            for number, config in enumerate(git_dir / "config" for git_dir in self.files.git_dirs):
+                layout.replaced[config] = copy = self.give(f"git/{number}", "")
+                copy.write_bytes(config.read_bytes() + b"\n[core]\ncheckStat = minimal\n")
         command.arrange(layout)
         return layout
 
