@@ -1,8 +1,13 @@
 """Submit here, run there, get a local branch back."""
 
+import hashlib
 import os
 import subprocess
+from pathlib import Path
 
+from coding_jobs.exchange.client import FleetApi
+from coding_jobs.exchange.remote import Remote
+from coding_jobs_dispatcher.fleet.repositories import MOST_SENT_REFS
 from tests.support.machine import write_files
 from tests.support.programs import need
 from tests.support.waiting import until
@@ -63,6 +68,48 @@ def test_a_branch_that_the_user_has_moved_is_left_alone(laptop):
     assert laptop.git("rev-parse", job["branch"]) == mine
 
 
+def test_edits_go_along_from_any_client_and_those_that_come_too_late_are_named(fleet, laptop):
+    other, job = fleet.client("olga"), laptop.run("echo 1 > one")
+    write_files(Path(other.cli("worktree", "restore", job["id"]).stdout.strip()), {"early": "x"})
+    resumed = other.resume(job["id"], "ls")
+    assert "early" in resumed["result"]
+    write_files(other.home.worktrees / job["worktree_id"], {"late": "kept by hand\n"})
+    *_, command, _ = other.cli("diff", job["id"]).stderr.split("`")
+    assert "+kept by hand" in other.git(*command.split()[1:], cwd=next(other.home.repositories.glob("ann/*")))
+
+    other.run("true")
+    heading, *rows = other.cli("list", "--limit", "2").stdout.splitlines()
+    assert [line.split()[1] for line in (heading, *rows)] == ["OWNER", "olga", "ann"]
+
+
+def test_jobs_can_use_one_branch_in_turn_on_one_worker(laptop):
+    on_a = ("--branch", "feature", "--on", "a")
+    first = FleetApi(laptop.transport).wait_for(laptop.start("touch one", *on_a))
+    assert laptop.run("touch two; ls", *on_a)["result"].split() == ["README.md", "one", "two"]
+    laptop.git("branch", "--delete", "--force", "feature")
+    assert laptop.run("touch three; ls", *on_a)["result"].split() == ["README.md", "three"]
+    resumed = laptop.api.resume(first["id"], {"prompt": "ls"})
+    assert laptop.wait(resumed["id"])["result"].split() == ["README.md", "one"]
+
+
+def test_the_dispatchers_refs_stay_few_and_pushes_small(fleet, laptop):
+    base = laptop.commit({f"file{n}": str(n) for n in range(50)})
+    remote, source_id, git_dir = Remote(laptop.transport), "0" * 16, laptop.repo / ".git"
+    remote.send(source_id, ["repo"], git_dir, base)
+    job = {"owner": "ann", "roots": [{"source": {"id": source_id}}]}
+    there = fleet.hub.home.exchange / "repositories" / "ann" / source_id
+    laptop.env["GIT_COMMITTER_DATE"] = "2090-01-01T00:00:00Z"  # so that no ref is left which the laptop knows
+    others = [laptop.git("commit-tree", "-m", n, f"{base}^{{tree}}", cwd=there) for n in range(MOST_SENT_REFS)]
+    for commit in others:
+        (there / "refs/sent" / commit).write_text(f"{commit}\n")
+    laptop.git("config", "receive.unpackLimit", "1", cwd=there)  # so that objects which come again are counted again
+    before = objects_at_dispatcher(fleet, job)
+    remote.send(source_id, ["repo"], git_dir, laptop.commit({"one more": "x"}))
+    assert objects_at_dispatcher(fleet, job) - before <= 6
+    assert len(laptop.git("for-each-ref", cwd=there).splitlines()) == 7
+    assert {base, *others} <= set(laptop.git("rev-list", "--all", cwd=there).split())
+
+
 def test_a_long_log_is_whole_for_a_follower_and_afterwards(laptop):
     job_id = laptop.start("for n in $(seq 400); do echo line $n; sleep 0.001; done")
     for options in (["--follow"], []):
@@ -96,16 +143,28 @@ def test_a_url_works_from_the_cli_and_from_the_api_and_a_schedule_says_what_it_f
     assert "made" in laptop.git("ls-tree", job["branch"], cwd=upstream)
 
     asked = {"prompt": "touch made; cat README.md", "agent": "sh", "repo": url}
-    assert laptop.wait(laptop.transport.request("POST", "/jobs", asked)["id"])["result"] == "hello"
+    theirs = laptop.wait(laptop.transport.request("POST", "/jobs", asked)["id"])
+    assert theirs["result"] == "hello"
+    write_files(laptop.folder / "bin", {"gh": "#!/bin/sh\necho opened\n"})
+    (laptop.folder / "bin/gh").chmod(0o755)
+    assert (
+        laptop.cli("pr", theirs["id"], env={"PATH": f"{laptop.folder}/bin:{laptop.env['PATH']}"}).stdout == "opened\n"
+    )
+    assert laptop.git("rev-parse", theirs["branch"], cwd=upstream) == theirs["commit"]
+    # The machine of b has two copies of the URL: its own client's, and its worker's.
+    after = ("--repo", url, "--after", job["id"], "--on", "b")
+    ann = {"CODING_JOBS_TOKEN": laptop.token}
+    assert fleet.workers["b"].machine.run("ls made", *after, env=ann)["result"] == "made"
     assert "Cannot fetch" in laptop.cli("start", "x", "--repo", f"{url}-none", code=1).stderr
 
     every = ("touch made; cat README.md", "--agent", "sh", "--every", "1d")
     assert "follows main in file://" in laptop.cli("schedule", "add", "there", *every, "--repo", url).stdout
     assert "follows main as a job started from it last sent it" in laptop.cli("schedule", "add", "here", *every).stdout
     for name, repo in (("there", upstream), ("here", laptop.repo)):
-        laptop.commit({"README.md": name}, repo)
+        laptop.commit({"README.md": name, ".coding-jobs.toml": f'verify = "echo {name}"\n'}, repo)
         laptop.run("true")
-        assert laptop.wait(laptop.cli("schedule", "run", name).stdout.strip())["result"] == name
+        run = laptop.wait(laptop.cli("schedule", "run", name).stdout.strip())
+        assert (run["result"], run["checks"][0]["command"]) == (name, f"echo {name}")
         laptop.cli("schedule", "remove", name)
 
 
@@ -135,9 +194,13 @@ def test_lfs_objects_travel_both_ways_or_the_job_is_refused(laptop):
     need("git-lfs")
     laptop.git("lfs", "install", "--local", "--skip-repo")
     content = os.urandom(300_000)
-    laptop.commit({".gitattributes": "*.bin filter=lfs -text\n", "big.bin": content})
-    job = laptop.run("cat big.bin big.bin > double.bin", agent="confined")
+    older = laptop.commit({".gitattributes": "*.bin filter=lfs -text\n", "big.bin": b"older"})
+    laptop.commit({"big.bin": content})
+    job = laptop.run("printf draft > double.bin", agent="confined")
+    laptop.wait(laptop.api.resume(job["id"], {"prompt": "cat big.bin big.bin > double.bin"})["id"])
     laptop.cli("merge", job["id"])
+    assert next((laptop.repo / ".git/lfs/objects").rglob(hashlib.sha256(b"draft").hexdigest())).read_text() == "draft"
+    assert laptop.run("cat big.bin", "--base", older)["result"] == "older"
     assert (laptop.repo / "double.bin").read_bytes() == 2 * content
     assert laptop.git("show", "main:double.bin").startswith("version https://git-lfs")
     laptop.commit({"lost.bin": b"lost"})

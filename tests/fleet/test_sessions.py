@@ -26,6 +26,10 @@ def model(fleet):
     fleet.model.script()
 
 
+def commit_on(laptop, branch):
+    return laptop.git("commit-tree", "-m", "By hand", "-p", branch, f"{branch}^{{tree}}")
+
+
 def test_a_resume_goes_on_at_another_worker_and_back_again(fleet, laptop, model, agent):
     model.script(*SUBAGENT_STEPS.get(agent, []), Say("I planted the quince."))
     first = laptop.run("Plant a tree", "--on", "a", agent=agent)
@@ -47,7 +51,9 @@ def test_a_resume_goes_on_at_another_worker_and_back_again(fleet, laptop, model,
         return
 
     model.script(Run("pwd > place.txt"))
-    third = laptop.resume(first["id"], "Water the tree", "--on", "a")
+    laptop.git("update-ref", f"refs/heads/{first['branch']}", mine := commit_on(laptop, first["branch"]))
+    third = laptop.run("Water the tree", "--session-id", first["session_id"], "--on", "a", agent=agent)
+    assert mine in laptop.git("rev-list", "HEAD", cwd=first["worktree_path"])
     for words in ("Plant a tree", "I planted the quince.", "Prune the tree", "I pruned it hard.", "Water the tree"):
         assert words in model.requests[-1].text
     assert Path(first["worktree_path"], "place.txt").read_text().strip() == first["worktree_path"]

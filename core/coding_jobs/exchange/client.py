@@ -9,6 +9,10 @@ from coding_jobs.roles.files import user_role_files
 from coding_jobs.sources import Sources
 
 
+def _has_branch(job: Json) -> bool:
+    return bool(job["travels"] and job["finished_at"] and job["worktree_path"] and job["workspace"] != "current")
+
+
 class FleetApi(Api):
     """What needs the models is imported late, since most commands never get there."""
 
@@ -28,11 +32,15 @@ class FleetApi(Api):
                 from coding_jobs.exchange.sending import send_sources
 
                 send_sources(Remote(self.transport, self.acts_for, self.report), sources, options)
-            self._catch_up(options.get("worktree"))
+            if isinstance(worktree := options.get("worktree"), str):
+                self._catch_up(self.worktree(worktree))
+            elif isinstance(session_id := options.get("session_id"), str):
+                for job in self._pages("/worktrees", {"session_id": session_id}, 1):
+                    self._catch_up(job)
         return {**submitter, "machine": home.machine_id, "user_roles": user_role_files(home.config_file, os.environ)}
 
     def resume(self, job_id: str, options: Mapping[str, object]) -> Json:
-        self._catch_up(job_id)
+        self._catch_up(self.worktree(job_id))
         return super().resume(job_id, options)
 
     def show(self, job_id: str) -> Json:
@@ -46,24 +54,23 @@ class FleetApi(Api):
 
     def _is_from_here(self, job: Json) -> bool:
         """Whether it has ended with a branch that belongs in a repository on this machine."""
-        has_branch = job["travels"] and job["finished_at"] and job["worktree_path"] and job["workspace"] != "current"
-        return bool(has_branch and job["roots"][0]["source"]["machine"] == self.transport.home.machine_id)
+        return bool(_has_branch(job) and job["roots"][0]["source"]["machine"] == self.transport.home.machine_id)
 
     def _brought_back(self, job: Json) -> Json:
         if self._is_from_here(job) and (job["holder"] != self.transport.home.machine_id or job["late_commits"]):
             from coding_jobs.landing.results import bring_back
 
             try:
-                bring_back(self, job)
+                job["warnings"] += bring_back(self, job)
             except (CodingJobsError, OSError) as error:
                 job["warnings"].append(f"Its branch is not up to date on this machine: {error}")
                 self.report(f"warning: {job['warnings'][-1]}")
         return job
 
-    def _catch_up(self, named: object) -> None:
+    def _catch_up(self, job: Json) -> None:
         """What the user has added here since a job ended must reach the next one, wherever that runs."""
-        if isinstance(named, str) and self._is_from_here(self.worktree(named)):
+        if self._is_from_here(job) or (_has_branch(job) and job["holder"] == self.transport.home.machine_id):
             from coding_jobs.landing.results import hold
 
-            with hold(self, self.transport.home, named) as (result, _):
+            with hold(self, self.transport.home, job["worktree_id"]) as (result, _):
                 result.save()

@@ -31,12 +31,18 @@ def is_source(home: Home, job: Job, source: RootSource) -> bool:
     )
 
 
-def localize(job: Job, home: Home) -> Job:
-    """The job with the paths of its repositories as they are on this machine."""
+def localize(job: Job, home: Home, beside: Job | None = None) -> Job:
+    """The job with the paths of its repositories as they are on this machine.
+
+    A machine can have two copies of a URL. Of those, the job gets the one that the localized job `beside` uses.
+    """
     if not job.travels:
         return job
 
     def git_dir(source: RootSource) -> str:
+        for root in beside.roots if beside else []:
+            if root.source and root.source.id == source.id:
+                return root.git_dir
         return source.git_dir if is_source(home, job, source) else str(home.repositories / job.owner / source.id)
 
     roots = [root.model_copy(deep=True) for root in job.roots]

@@ -4,10 +4,11 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from coding_jobs.errors import Refused
+from coding_jobs.errors import NotFound, Refused
 from coding_jobs.exchange import lfs
 from coding_jobs.exchange.places import create_copy, fetching_into, is_copy
 from coding_jobs.git import Git, GitError
@@ -64,10 +65,13 @@ class Remote:
         for tries_left in reversed(range(_TRIES)):
             answer = self._transport.request("POST", "/repositories", asked)
             self.owner = answer["owner"]
+            git = self._connected(git_dir)
+            # Even for a commit that is there, which may have come only as another's ancestor.
+            self._send_lfs_objects(source_id, git, git_dir, commit)
             if answer["has_commit"]:
                 return False
-            git = self._connected(git_dir)
-            self._send_lfs_objects(source_id, git, git_dir, commit)  # first, so that a commit there is always whole
+            if answer["hides_refs"]:  # then git has to ask what is there, which costs round trips
+                git.argv = [*git.argv, "-c", "push.negotiate=true"]
             refs = [f"{commit}:refs/sent/{commit}", *([f"+{commit}:refs/heads/{branch}"] if branch else [])]
             plain = ("--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
             try:
@@ -99,8 +103,21 @@ class Remote:
                     if not tries_left:
                         raise
             for commit in commits:
-                self._fetch_lfs_objects(source_id, git, git_dir, commit)
+                self._download(source_id, git_dir, lfs.objects_of(git, commit))
             git("update-ref", "--stdin", feed="".join(f"update {ref} {commit}\n" for ref, commit in wanted.items()))
+
+    def send_lfs_history(self, source_id: str, git_dir: Path, start: str, commit: str) -> None:
+        """As far as this machine has it."""
+        between = lfs.objects_between(self.repository(git_dir), start, commit)
+        here = [each for each in between if lfs.object_file(git_dir, each).is_file()]
+        self._upload(source_id, git_dir, self._missing_there(source_id, here))
+
+    def fetch_lfs_history(self, source_id: str, git_dir: Path, start: str, commit: str) -> None:
+        """As far as the dispatcher has it."""
+        with fetching_into(self.home, git_dir):
+            for object_id in lfs.objects_between(self.repository(git_dir), start, commit):
+                with suppress(NotFound):
+                    self._download(source_id, git_dir, [object_id])
 
     def _path(self, source_id: str) -> str:
         return f"/repositories/{self.owner}/{source_id}"
@@ -132,20 +149,26 @@ class Remote:
         return git
 
     def _send_lfs_objects(self, source_id: str, git: Git, git_dir: Path, commit: str) -> None:
-        if not (needed := lfs.objects_of(git, commit)):
-            return
-        missing = self._transport.request("POST", f"{self._path(source_id)}/lfs", list(needed))
-        for number, object_id in enumerate(missing, 1):
-            if not (file := lfs.object_file(git_dir, object_id)).is_file():
+        missing = self._missing_there(source_id, list(needed := lfs.objects_of(git, commit)))
+        for object_id in missing:
+            if not lfs.object_file(git_dir, object_id).is_file():
                 raise Refused(
                     f"The LFS object of {one_line(needed[object_id], 200)} is not on this machine, so it cannot be "
                     f"sent along; get it with `git lfs fetch origin {commit[:10]}`."
                 )
-            self.report(f"sending LFS object {number} of {len(missing)}")
+        self._upload(source_id, git_dir, missing)
+
+    def _missing_there(self, source_id: str, object_ids: list[str]) -> list[str]:
+        return list(self._transport.request("POST", f"{self._path(source_id)}/lfs", object_ids)) if object_ids else []
+
+    def _upload(self, source_id: str, git_dir: Path, object_ids: list[str]) -> None:
+        for number, object_id in enumerate(object_ids, 1):
+            self.report(f"sending LFS object {number} of {len(object_ids)}")
+            file = lfs.object_file(git_dir, object_id)
             self._transport.request("PUT", f"{self._path(source_id)}/lfs/{object_id}", file)
 
-    def _fetch_lfs_objects(self, source_id: str, git: Git, git_dir: Path, commit: str) -> None:
-        missing = [each for each in lfs.objects_of(git, commit) if not lfs.object_file(git_dir, each).exists()]
+    def _download(self, source_id: str, git_dir: Path, object_ids: Iterable[str]) -> None:
+        missing = [each for each in object_ids if not lfs.object_file(git_dir, each).exists()]
         for number, object_id in enumerate(missing, 1):
             self.report(f"fetching LFS object {number} of {len(missing)}")
             draft = (file := lfs.object_file(git_dir, object_id)).with_suffix(".part")

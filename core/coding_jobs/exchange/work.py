@@ -19,6 +19,11 @@ def _hidden(kind: str, root: Root) -> str:
     return f"refs/coding-jobs/{kind}/{Path(root.admin_dir).name}"
 
 
+def last_placed(repository: Git, root: Root) -> str | None:
+    """Where we last left this worktree's branch."""
+    return repository.resolve(_hidden("placed", root))
+
+
 def tips(roots: Sequence[Root]) -> list[str]:
     return [root.commit or root.base for root in roots]
 
@@ -40,6 +45,7 @@ def send_work(remote: Remote, roots: Sequence[Root], commits: Sequence[str]) -> 
             assert module.source
             remote.send(module.source.id, root.source.names, Path(module.git_dir), linked)
         remote.send(root.source.id, root.source.names, Path(root.git_dir), commit)
+        remote.send_lfs_history(root.source.id, Path(root.git_dir), root.submitted, commit)
 
 
 def fetch_work(remote: Remote, job: Job) -> None:
@@ -51,6 +57,7 @@ def fetch_work(remote: Remote, job: Job) -> None:
         late = enumerate(job.late_commits, 1)
         refs |= {f"refs/coding-jobs/late/{job.id}/{number}": commits[position] for number, commits in late}
         remote.fetch(root.source.id, Path(root.git_dir), refs)
+        remote.fetch_lfs_history(root.source.id, Path(root.git_dir), root.submitted, kept["result"])
         for name, commit in kept.items():
             for module, linked in submodule_commits(remote, root, commit):
                 assert module.source
@@ -73,13 +80,14 @@ def _is_ancestor(repository: Git, one: str, other: str) -> bool:
     return repository.ask("merge-base", "--is-ancestor", one, other) is not None
 
 
-def place_branch(remote: Remote, job: Job, root: Root) -> None:
-    """Points the job's branch at its commit, unless that would undo something that the user did."""
+def place_branch(remote: Remote, job: Job, root: Root) -> list[str]:
+    """Points the job's branch at its commit, unless that would undo something that the user did. Returns warnings."""
     repository, branch, commit = remote.repository(root.git_dir), f"refs/heads/{root.branch}", root.commit or root.base
-    placed, tip = repository.resolve(_hidden("placed", root)), repository.resolve(branch)
+    placed, tip = last_placed(repository, root), repository.resolve(branch)
     is_users = not is_copy(remote.home, root.git_dir)
     if is_users and placed == commit:  # they may have built on it or deleted it since
-        return
+        return []
+    warnings = []
     if tip != commit and not (is_users and tip and tip != placed and _is_ancestor(repository, commit, tip)):
         result = f"the result of {job.id} is at {_hidden('fetched', root)}/result"
         if is_users and tip and tip != placed and not _is_ancestor(repository, tip, commit):
@@ -89,13 +97,25 @@ def place_branch(remote: Remote, job: Job, root: Root) -> None:
                 f"The branch {root.branch} is checked out in {checkout}, and {result}; `git merge` that there."
             )
         repository("update-ref", "-m", job.id, branch, commit, tip or "")
+        if repository.resolve(kept := f"refs/coding-jobs/retired/{tip}") and not _is_ancestor(repository, kept, commit):
+            warnings.append(
+                f"The worktree on this machine held changes that the result of {job.id} lacks; they are kept, and "
+                f"`git log -p {commit[:10]}..{kept}` in {root.repo} shows them."
+            )
     repository("update-ref", _hidden("placed", root), commit)
+    return warnings
 
 
-def take_in(remote: Remote, job: Job, environment: Mapping[str, str] = os.environ) -> None:
-    """Makes this machine's repositories show the job as its record does. It must be the latest in its worktree."""
+def take_in(remote: Remote, job: Job, environment: Mapping[str, str] = os.environ) -> list[str]:
+    """Makes this machine's repositories show the job, the latest in its worktree, as its record does.
+
+    Returns the warnings that it has reported.
+    """
     fetch_work(remote, job)
-    if job.worktree_path and job.holder != remote.home.machine_id:
-        retire_worktree(remote.home, job, environment)
-        for root in job.roots:
-            place_branch(remote, job, root)
+    if not job.worktree_path or job.holder == remote.home.machine_id:
+        return []
+    retire_worktree(remote.home, job, environment)
+    warnings = [warning for root in job.roots for warning in place_branch(remote, job, root)]
+    for warning in warnings:
+        remote.report(f"warning: {warning}")
+    return warnings

@@ -13,12 +13,13 @@ from coding_jobs.checkout import is_url
 from coding_jobs.errors import BadInput, CodingJobsError, Refused
 from coding_jobs.exchange.places import is_copy, localize
 from coding_jobs.exchange.remote import Remote
+from coding_jobs.exchange.urls import check_out_url
 from coding_jobs.exchange.work import fetch_work, send_work, take_in, tips
 from coding_jobs.git import Git
 from coding_jobs.home import Home
 from coding_jobs.models import Job, Root, RootUpdate
 from coding_jobs.workspace.lease import lease
-from coding_jobs.workspace.workspace import Workspace, count_changes
+from coding_jobs.workspace.workspace import Workspace, admin_dir, count_changes
 
 _CHECKPOINT_SECONDS = 15
 
@@ -66,10 +67,25 @@ class Result:
             raise BadInput(f"{root.repo} has no branch {branch!r}; name one that exists with --into.")
         return branch, commit
 
+    def with_origin(self, root: Root) -> Root:
+        """The root in a repository that can push it. A URL's job may have been started on another machine."""
+        if not (root.source and is_url(root.source.repo)) or self.repository(root).ask("config", "remote.origin.url"):
+            return root
+        if self.job.by_member and self._api.transport.request("GET", "/me")["user"] != self.job.owner:
+            return root  # a member must not choose the address and branch that another's logins push to
+        git_dir = check_out_url(self._home, root.source.repo, root.target, self._api.report).git_dir
+        commit = root.commit or root.base
+        self._remote.fetch(root.source.id, git_dir, {f"refs/coding-jobs/pushed/{self.job.worktree_id}": commit})
+        self._remote.fetch_lfs_history(root.source.id, git_dir, root.submitted, commit)
+        admin = admin_dir(str(git_dir), self.job.worktree_id, root.name)
+        return root.model_copy(update={"repo": str(git_dir), "git_dir": str(git_dir), "admin_dir": admin})
+
     def require_checkout(self, root: Root) -> None:
         """A copy of ours is no place to land work: nobody would find it there."""
         if root.source and is_copy(self._home, root.git_dir):
-            other = "`coding-jobs pr`" if is_url(root.source.repo) else "the machine that it was started from"
+            other = "the machine that it was started from"
+            if is_url(root.source.repo):
+                other = "`coding-jobs pr`" + f" as {self.job.owner}" * self.job.by_member
             raise Refused(
                 f"{self.job.id} has no checkout of {root.source.repo} here; use {other}, or get its branch with "
                 f"`git fetch {shlex.quote(root.git_dir)} {root.branch}:{root.branch}`."
@@ -105,15 +121,16 @@ class Result:
         return str(first)
 
 
-def bring_back(api: Api, shown: Json) -> None:
-    """Gives an ended job's repository its branch. A job that another has followed gets only its commits fetched."""
+def bring_back(api: Api, shown: Json) -> list[str]:
+    """Gives an ended job's repository its branch, if no job has followed it. Returns warnings."""
     home = api.transport.home
     job = localize(Job.model_validate(shown), home)
     remote = Remote(api.transport, job.owner, api.report)
     if api.worktree(job.id)["id"] == job.id:
-        take_in(remote, job)
-    elif job.late_commits:
+        return take_in(remote, job)
+    if job.late_commits:
         fetch_work(remote, job)
+    return []
 
 
 @contextmanager
