@@ -1,11 +1,14 @@
 """The routes under /api/v1/worktrees. A worktree is shown as its latest job; its files are the client's business."""
 
-from fastapi import APIRouter
+from typing import Annotated
+
+from fastapi import APIRouter, Query
 
 from coding_jobs.errors import BadInput
 from coding_jobs.home import Home
 from coding_jobs.models import Job, WorktreeUpdate
 from coding_jobs.store import Store
+from coding_jobs.validation import Word
 from coding_jobs_dispatcher.access import Who, visible_job, visible_worktree
 from coding_jobs_dispatcher.fleet.files import delete_files
 from coding_jobs_dispatcher.views import Cursor, JobPage, PageSize
@@ -15,9 +18,18 @@ def worktree_routes(home: Home, store: Store) -> APIRouter:
     router = APIRouter(prefix="/worktrees")
 
     @router.get("")
-    def list_worktrees(caller: Who, in_review: bool = False, limit: PageSize = 50, before: Cursor = None) -> JobPage:
-        """`in_review`: only those with changes that are neither merged nor dismissed."""
-        jobs, cursor = store.worktree_page(in_review, limit, before, caller.scope)
+    def list_worktrees(
+        caller: Who,
+        in_review: Annotated[bool, Query(description="Only those with changes not merged or dismissed.")] = False,
+        session_id: Annotated[Word | None, Query(description="Only that of this session of yours.")] = None,
+        limit: PageSize = 50,
+        before: Cursor = None,
+    ) -> JobPage:
+        if session_id:
+            found = store.latest_in_session(caller.user, session_id)
+            jobs, cursor = store.latest_in_each([found.worktree_id]) if found else [], None
+        else:
+            jobs, cursor = store.worktree_page(in_review, limit, before, caller.scope)
         return JobPage.of(list(filter(caller.sees_job, jobs)), cursor)
 
     @router.get("/{worktree_id}")

@@ -154,3 +154,25 @@ def test_a_member_reports_to_a_channel_that_is_open_to_them(team):
         job = ann.wait(team.start(ann, "true"))
         until(lambda: receiver.at("/all"))
     assert job["notify"] == ["all"]
+
+
+def test_a_worker_fetches_no_submodule_that_a_member_did_not_send(team):
+    ann, private = team.user("ann"), team.box.make_repo("private")
+    ann.git("-c", "protocol.file.allow=always", "submodule", "--quiet", "add", private, "lib")
+    ann.commit({})
+    spec = team.spec(ann, "ls -A lib; echo listed")
+    spec["submitter"]["sources"][0]["submodules"] = []
+    (config := team.box.user_home / ".gitconfig").write_text(team.box.identity + '[protocol "file"]\nallow = always\n')
+    try:
+        assert ann.wait(team.call(ann.token, "POST", "/jobs", spec).json["id"])["result"] == "listed"
+    finally:
+        config.write_text(team.box.identity)
+    assert not team.box.home.modules.exists()
+
+
+def test_an_admin_pushes_to_no_address_that_a_member_named(team):
+    ann, admin = team.user("ann"), team.user("root", "admin")
+    spec = team.spec(ann, "touch made")
+    spec["submitter"]["sources"][0]["url"] = f"file://{admin.repo}"
+    job = ann.wait(team.call(ann.token, "POST", "/jobs", spec).json["id"])
+    assert f"`coding-jobs pr` as {ann.user}" in admin.cli("pr", job["id"], code=1).stderr

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import IO, Annotated, Literal
 
 from fastapi import APIRouter, Body, Depends, Path, Request
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from starlette.responses import FileResponse, StreamingResponse
 
 from coding_jobs.errors import BadInput, Forbidden, NotFound
@@ -38,6 +38,7 @@ class Offering(Strict):
 class Stock(BaseModel):
     owner: str
     has_commit: bool
+    hides_refs: bool = Field(False, description="A push is not shown all that is there, so it should negotiate.")
 
 
 async def _backend(
@@ -95,12 +96,13 @@ def git_routes(home: Home) -> APIRouter:
         repository = Repository(home, owner := caller.acting_for(offering.owner), offering.id)
         if not caller.is_granted(repository.names() or offering.names):
             raise Forbidden(f"This token is not for that repository, but for {', '.join(caller.repos)}.")
-        if not (has_commit := repository.has(offering.commit)):
+        if not repository.has(offering.commit):
             require_disk(home)
             repository.create(offering.names)
-        elif offering.branch:
+            return Stock(owner=owner, has_commit=False, hides_refs=repository.fold_refs())
+        if offering.branch:
             repository.set_tip(offering.branch, offering.commit)
-        return Stock(owner=owner, has_commit=has_commit)
+        return Stock(owner=owner, has_commit=True)
 
     @router.get("/{owner}/{source_id}/info/refs")
     async def advertise(repository: Granted, service: Service, request: Request) -> StreamingResponse:

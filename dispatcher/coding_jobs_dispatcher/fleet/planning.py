@@ -7,7 +7,7 @@ from coding_jobs.confinement.choice import runs_checks
 from coding_jobs.credentials import Needs, own_account
 from coding_jobs.errors import BadInput, Refused
 from coding_jobs.home import Home
-from coding_jobs.models import Job, Worker
+from coding_jobs.models import Job, Offer, Worker
 from coding_jobs.plan import Brief
 from coding_jobs.routing import agent_tag, offer_is_usable
 from coding_jobs.settings import Settings
@@ -18,6 +18,11 @@ from coding_jobs_dispatcher.applicant import Applicant
 from coding_jobs_dispatcher.fleet.repositories import Repository
 from coding_jobs_dispatcher.keyring import Keyring
 from coding_jobs_dispatcher.waiting import nobody_can_run
+
+
+def _can_run(offer: Offer, ours: Needs) -> bool:
+    """Under a byo mode of the dispatcher's, a worker needs no login."""
+    return offer_is_usable(offer) if ours.is_own else not offer.problem
 
 
 class Fleet:
@@ -40,8 +45,9 @@ class Fleet:
 
     def default_agent(self) -> str:
         workers = sorted(self._workers, key=lambda worker: not worker.healthy)
-        for name in (name for worker in workers for name, offer in worker.agents.items() if not offer.problem):
-            return name
+        for name, offer in (each for worker in workers for each in worker.agents.items()):
+            if _can_run(offer, needs_of(name, self._settings)):
+                return name
         raise Refused("No worker offers an agent yet; start one with `coding-jobs worker`, or name the agent.")
 
     def is_peer(self, agent: str) -> bool:
@@ -65,7 +71,7 @@ class Fleet:
             (worker, offer)
             for worker in self._workers
             if (offer := worker.agents.get(agent)) and on in (None, worker.name, *worker.labels)
-            if (offer_is_usable(offer) if ours.is_own else not offer.problem)
+            if _can_run(offer, ours)
         ]
         alive = [offer for worker, offer in able if worker.healthy and not worker.draining] or [
             offer for _, offer in able

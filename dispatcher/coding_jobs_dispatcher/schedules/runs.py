@@ -6,12 +6,12 @@ import subprocess
 import sys
 
 from coding_jobs.agents.environment import host_environment
-from coding_jobs.checkout import is_url
+from coding_jobs.checkout import REPO_SETTINGS_FILE, is_url
 from coding_jobs.errors import CodingJobsError, Refused, Unreachable
 from coding_jobs.home import Home
 from coding_jobs.schedules import Run, RunStatus, Schedule
 from coding_jobs.sources import RESOLVED_OPTIONS
-from coding_jobs.spec import JobSpec, Submitter
+from coding_jobs.spec import JobSpec, Source, Submitter
 from coding_jobs.store import Store
 from coding_jobs.text import one_line
 from coding_jobs.vault import Vault
@@ -39,13 +39,22 @@ def _jobs_of(store: Store, schedule: Schedule, run: Run) -> list[str]:
     return [other for job in store.get_all([job_id]) for other in job.candidates] or [job_id]
 
 
+def _follow(repository: Repository, source: Source, branch: str) -> None:
+    """Moves the source on to the branch's tip."""
+    then, source.base = source.base, repository.tip(branch) or source.base
+    if repository.file(then, ".gitmodules") != repository.file(source.base, ".gitmodules"):
+        raise Refused(f"The submodules of {branch} have changed; remove the schedule and add it again.")
+    if (settings := repository.file(source.base, REPO_SETTINGS_FILE)) != repository.file(then, REPO_SETTINGS_FILE):
+        source.settings = (settings or "").removeprefix("\ufeff")
+
+
 def _start_from_what_was_sent(home: Home, admission: Admission, caller: Caller, job: ScheduledJob, repo: str) -> None:
     assert job.sources is not None
     options = {name: value for name, value in job.options.items() if name not in RESOLVED_OPTIONS}
     ref = job.options.get("base")
     for source in job.sources:
         if source.id and source.checked_out and (ref or "").removeprefix("refs/heads/") == source.checked_out:
-            source.base = Repository(home, job.owner, source.id).tip(source.checked_out) or source.base
+            _follow(Repository(home, job.owner, source.id), source, source.checked_out)
     if not job.sources and is_url(repo):
         options |= {"repo": repo, "base": ref}
         job.submitter.pop("machine", None)  # the copy that is fetched is this machine's
