@@ -36,6 +36,7 @@ def _offer(agent: str, settings: Settings) -> Offer:
     return Offer(
         steerable=launch.driver != COMMAND_DRIVER,
         is_peer=launch.driver == PEER_DRIVER,
+        is_unconfined=floor == "none",
         problem=floor_problem or login_problem,
         lacks_only_login=bool(login_problem and not floor_problem),
         needs=needs_of(agent, settings),
