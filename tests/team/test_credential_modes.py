@@ -116,7 +116,7 @@ def test_a_worker_with_no_login_runs_on_tokens_and_one_users_hold_is_no_others(t
     ann.cli("login", "claude-code", input="sk-used-up\n")
     until(lambda: "usage limit" in (ann.show(held)["waiting_for"] or ""))
     assert len(ann.api.status()["holds"]) == 1 and bob.api.status()["holds"] == []
-    bob.wait(team.start(bob, "Go", agent="claude-code"))
+    assert bob.wait(team.start(bob, "Go", agent=None))["agent"] == "claude-code"  # though the worker has no login
     assert team.model.requests[-1].headers["authorization"] == "Bearer sk-of-bob"
     assert ann.show(held)["status"] == "queued"
     ann.api.put_credential("logins", "claude-code", {"token": "sk-of-ann"})
