@@ -127,7 +127,11 @@ def candidate_table(candidates: Sequence[Json]) -> str:
 
 def job_table(jobs: Sequence[Json]) -> str:
     rows = [[job["id"], job["status"], job["agent"], age(job), summary(job), job["name"]] for job in jobs]
-    return table(["ID", "STATUS", "AGENT", "AGE", "RESULT", "TASK"], rows)
+    headings = ["ID", "STATUS", "AGENT", "AGE", "RESULT", "TASK"]
+    if len({job["owner"] for job in jobs}) > 1:
+        for row, owner in zip([headings, *rows], ["OWNER", *(job["owner"] for job in jobs)], strict=True):
+            row.insert(1, owner)
+    return table(headings, rows)
 
 
 def _verify_details(job: Json) -> str:

@@ -347,6 +347,7 @@ class Offer(BaseModel):
 
     steerable: bool = True
     is_peer: bool = False
+    is_unconfined: bool = False  # its sandbox is set to none
     problem: str | None = None  # why it cannot run it
     lacks_only_login: bool = False  # in spite of `problem`, it can run it on a user's own credential
     needs: Needs = Needs()

@@ -28,7 +28,7 @@ from coding_jobs.text import one_line
 from coding_jobs_cli.chat.repositories import git_dir_of, vet
 from coding_jobs_cli.chat.wake import Waker, claude_code_origin, is_told_by, notice_line
 from coding_jobs_cli.commands.roles import available_roles
-from coding_jobs_cli.stack import connect
+from coding_jobs_cli.stack import connect, connect_if_running
 
 # Codex gives a tool 300 seconds, and many other clients 60.
 _WAIT_SECONDS, _WAIT_SECONDS_ELSEWHERE = 240, 50
@@ -82,6 +82,13 @@ def _with_job_options(tool: Callable[..., Any]) -> Callable[..., Any]:
     return tool
 
 
+def _fleets_offers() -> list[tuple[str, Json]] | None:
+    """None on a stack of one machine. In a fleet, the workers' agents count and this machine's do not."""
+    if (api := connect_if_running()).transport.link.is_own_stack:
+        return None
+    return [offer for worker in api.workers() for offer in worker["agents"].items()]
+
+
 def _instructions() -> str:
     lines = [
         "Hands coding tasks to background agents. Each works in a git worktree of its own, from the last commit, and "
@@ -91,6 +98,8 @@ def _instructions() -> str:
     with suppress(CodingJobsError):  # a broken config.toml is reported by the first call
         settings = load_settings(Home.locate().config_file)
         installed = [name for name in agent_names(settings) if find_program(name, settings, os.environ)]
+        if (offers := _fleets_offers()) is not None:
+            installed = sorted({name for name, offer in offers if not offer["problem"] or offer["lacks_only_login"]})
         lines.append(f"Agents: {', '.join(installed) or 'none is installed'}.")
     roles = available_roles().usable.values()
     return "\n".join([*lines, "Roles:", *(f"- {role.name}: {one_line(role.description, 200)}" for role in roles)])
@@ -100,7 +109,10 @@ def _how_starting_acts() -> ToolAnnotations:
     """Clients call a tool that destroys nothing without asking, which is only right if every job is confined."""
     with suppress(CodingJobsError):
         settings = load_settings(Home.locate().config_file)
-        if "none" not in (settings.sandbox, *(agent.sandbox for agent in settings.agents.values())):
+        if (offers := _fleets_offers()) is not None:
+            if offers and not any(offer["is_unconfined"] for _, offer in offers):
+                return _ADDS_ONLY
+        elif "none" not in (settings.sandbox, *(agent.sandbox for agent in settings.agents.values())):
             return _ADDS_ONLY
     return _ADDS_ONLY.model_copy(update={"destructive_hint": True, "open_world_hint": True})
 

@@ -67,6 +67,6 @@ def open_pull_requests(result: Result, into: str | None, draft: bool, accepted: 
     if any(root.snapshots for root in changed):
         raise Refused(f"A push of {result.job.id} would publish your uncommitted changes (--dirty); use merge instead.")
     require_resolved(result, accepted)
-    addresses = [_open(result, root, into, draft) for root in changed]
+    addresses = [_open(result, result.with_origin(root), into, draft) for root in changed]
     result.leave_review()  # the forge has it from here, and may land it in a form that we cannot recognise
     return addresses

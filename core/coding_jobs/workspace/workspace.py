@@ -110,6 +110,8 @@ class Workspace:
         return self._to_include[root.repo]
 
     def find_submodules(self, root: Root, warn: Callable[[str], None] = lambda _: None) -> list[Submodule]:
+        if self._job.travels:  # only those that were sent: a worker's logins and files are not the submitter's
+            return root.submodules
         return root.submodules or SubmoduleFinder(self._home, root, self._environment, warn).find()
 
     def _check_out(

@@ -18,6 +18,7 @@ from coding_jobs.plan import Plan
 from coding_jobs.store import Store, patiently
 from coding_jobs.transport import Transport
 from coding_jobs.workspace.workspace import Workspace, count_changes
+from coding_jobs_worker.fleet.branches import claim_branches
 from coding_jobs_worker.fleet.late_work import keep_late_work, try_to_occupy, unsent_mark
 from coding_jobs_worker.fleet.log_sender import LogSender
 from coding_jobs_worker.progress import Progress
@@ -66,13 +67,14 @@ class Travel:
         self.occupy(is_stopped)
         if not self._lock:
             raise Unreachable("An earlier runner is still in the worktree.")
-        dependencies = [localize(each, self._home) for each in dependencies if each.commit]
+        dependencies = [localize(each, self._home, job) for each in dependencies if each.commit]
 
         def bring() -> None:
             if job.holder != self._home.machine_id:
                 patiently(partial(keep_late_work, self._home, self._store, job.worktree_id, environment))
             for dependency in dependencies:
                 fetch_work(self._remote, dependency)
+            claim_branches(self._home, self._store, job, environment)
             take_in(self._remote, job, environment)
 
         if self._has_commits:

@@ -43,7 +43,7 @@ class Order(BaseModel):
     @classmethod
     def like(cls, job: Job, plan: Plan) -> "Order":
         """With nothing of the task, and none of the agent's credentials."""
-        kept = job.model_dump(include={"id", "first_id", "worktree_id", "agent", "owner", "sandbox"})
+        kept = job.model_dump(include={"id", "first_id", "worktree_id", "agent", "owner", "sandbox", "travels"})
         stand_in = Job(**kept, name="", prompt="", timeout=0, created_at=now(), roots=job.roots)
         stand_in.permission_level = "edit" if may_run_checks(job, plan) else "safe"
         bare = {
