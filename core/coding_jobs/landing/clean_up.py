@@ -13,7 +13,7 @@ from coding_jobs.exchange.places import localize
 from coding_jobs.home import Home
 from coding_jobs.landing.results import Result, hold
 from coding_jobs.landing.review import inspect
-from coding_jobs.models import Job
+from coding_jobs.models import OPERATOR, Job
 from coding_jobs.settings import Settings
 from coding_jobs.states import UNFINISHED
 from coding_jobs.workspace.spares import Spares
@@ -44,6 +44,7 @@ def restore(result: Result, warn: list[str]) -> None:
 def collect(api: Api, home: Home, settings: Settings, dry_run: bool) -> Iterator[Removal]:
     """Unmerged work stays on its branch and in `review`, and so do the records of its jobs."""
     home.create()
+    user = api.transport.request("GET", "/me")["user"]  # an admin's own settings must not delete others' records
     in_review = {job["worktree_id"] for job in api.worktrees(in_review=True)}
     for job in map(Job.model_validate, api.worktrees()):
         if not job.finished_at:
@@ -51,7 +52,7 @@ def collect(api: Api, home: Home, settings: Settings, dry_run: bool) -> Iterator
         age, path = time.time() - datetime.fromisoformat(job.finished_at).timestamp(), home.worktree(job.worktree_id)
         if path.exists() and age > settings.keep_worktrees:
             yield _remove_worktree(api, home, job, dry_run)
-        elif not path.exists() and age > settings.keep_records:
+        elif not path.exists() and age > settings.keep_records and user in (OPERATOR, job.owner):
             is_unmerged = job.worktree_id in in_review and not inspect(Result(api, home, job)).is_landed
             if not is_unmerged:
                 yield _forget(api, home, job, dry_run)

@@ -138,6 +138,8 @@ class Workspace:
         if (worktree.path / ".gitmodules").exists():
             root.submodules = self.find_submodules(root, warn)
             self._create_submodules(root, is_trusted, warn)
+            if self._job.travels and not root.submodules and worktree.submodule_folders():
+                warn("The submodules are empty, since none was sent along; the CLI sends those that are checked out.")
         for note, kept in self._kept_notes(worktree):
             if kept.exists():
                 shutil.copyfile(kept, note)
