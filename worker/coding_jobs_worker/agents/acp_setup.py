@@ -7,6 +7,7 @@ from pathlib import Path
 from coding_jobs.confinement import Layout
 from coding_jobs.models import Usage
 from coding_jobs_worker.agent_process import Message
+from coding_jobs_worker.agents.cli_setup import NO_REPOSITORY, CliSetup
 from coding_jobs_worker.agents.command_shell import CommandShell
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.json_rpc import JsonRpc, RpcError
@@ -14,11 +15,9 @@ from coding_jobs_worker.sandbox import Command
 
 AUTH_REQUIRED = -32000  # ACP's error code
 BY_A_RULE = "a tool call that a deny rule in the CLI's own settings forbids"
-# The CLIs run git with their own rights, and git would run filters that the agent can rewrite.
-_NO_REPOSITORY = {"GIT_DIR": "/dev/null"}
 
 
-class AcpSetup(ABC):
+class AcpSetup(CliSetup, ABC):
     """The CLI never sees the user's folder for it. It gets one made for this job, and at most the login's file."""
 
     title: str
@@ -28,10 +27,7 @@ class AcpSetup(ABC):
     passes_commands_verbatim: bool  # to its shell
 
     def __init__(self, assignment: Assignment) -> None:
-        assert assignment.launch.config_dir
-        self._assignment = assignment
-        self._launch, self._job, self._files = assignment.launch, assignment.job, assignment.files
-        self._user_dir = assignment.launch.config_dir
+        super().__init__(assignment)
         self._home = self._files.scratch / "cli"  # gone with the job
         self._sessions = self._files.private_state  # kept with the worktree
         self._readable: list[Path] = []
@@ -55,7 +51,7 @@ class AcpSetup(ABC):
             layout.writable += [self._home, self._sessions, *logins]
             layout.readable += self._readable
 
-        variables = variables | _NO_REPOSITORY
+        variables = variables | NO_REPOSITORY
         self.shell.write(variables, [self._home, self._sessions, *logins, *self._launch.provider_folders])
         return Command(argv, self._launch.environment | variables, is_cli=True, arrange=arrange)
 

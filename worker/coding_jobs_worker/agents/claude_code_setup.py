@@ -12,6 +12,7 @@ from coding_jobs.confinement import HAS_NAMESPACES, Layout
 from coding_jobs.errors import Refused
 from coding_jobs.git import Git
 from coding_jobs.plan import JOB_SERVER
+from coding_jobs_worker.agents.cli_setup import CliSetup
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.instructions import instructions
 from coding_jobs_worker.agents.session_files.claude_code import ClaudeCodeSession
@@ -40,13 +41,9 @@ def _names_a_proxy(variable: str) -> bool:
     return variable.lower() in ("http_proxy", "https_proxy", "all_proxy")
 
 
-class ClaudeCodeSetup:
+class ClaudeCodeSetup(CliSetup):
     def __init__(self, assignment: Assignment) -> None:
-        assert assignment.launch.config_dir
-        self._assignment = assignment
-        self._launch, self._job, self._files = assignment.launch, assignment.job, assignment.files
-        self._sandbox = assignment.sandbox
-        self._user_dir = assignment.launch.config_dir
+        super().__init__(assignment)
         self._config_dir = self._files.private_state if self._files.is_strict else self._user_dir
         self._user_settings = read_json_settings(self._user_dir / "settings.json")
         self._is_sandboxed = self._sandbox.is_on and self._job.permission_level == "edit"

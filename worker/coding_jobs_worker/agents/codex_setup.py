@@ -7,6 +7,7 @@ from typing import Any
 
 from coding_jobs.confinement import HAS_NAMESPACES, Layout
 from coding_jobs.plan import JOB_SERVER
+from coding_jobs_worker.agents.cli_setup import NO_REPOSITORY, CliSetup
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.session_files.codex import CodexSession
 from coding_jobs_worker.sandbox import Command
@@ -14,8 +15,6 @@ from coding_jobs_worker.sandbox import Command
 # What the user's own next session would run or obey.
 _COPIED = ("config.toml", "hooks.json", "AGENTS.md", "AGENTS.override.md")
 _SETTINGS_FILES = (*_COPIED, ".env", "rules", "prompts", "plugins")
-# Codex runs `git status` outside its own sandbox, and git would run filters that the agent can rewrite.
-_NO_REPOSITORY = {"GIT_DIR": "/dev/null"}
 _FEATURES_OFF = (
     "plugins",
     "apps",
@@ -39,13 +38,9 @@ def _forbidding_rules(source: str) -> list[str]:
     return []
 
 
-class CodexSetup:
+class CodexSetup(CliSetup):
     def __init__(self, assignment: Assignment) -> None:
-        assert assignment.launch.config_dir
-        self._assignment = assignment
-        self._launch, self._job, self._files = assignment.launch, assignment.job, assignment.files
-        self._sandbox = assignment.sandbox
-        self._user_dir = assignment.launch.config_dir
+        super().__init__(assignment)
         self._rules = self._rules_to_keep()
         can_cover_rules = self._sandbox.is_on and HAS_NAMESPACES
         self._is_private = self._files.is_strict or (self._rules is not None and not can_cover_rules)
@@ -65,7 +60,7 @@ class CodexSetup:
         argv = [*self._launch.argv, "app-server", *(f"--disable={name}" for name in _FEATURES_OFF)]
         if self._launch.login_key:
             argv += ["-c", 'cli_auth_credentials_store="ephemeral"']  # or the key would overwrite the user's login
-        environment = self._launch.environment | (_NO_REPOSITORY if self.is_sandboxed else {})
+        environment = self._launch.environment | (NO_REPOSITORY if self.is_sandboxed else {})
         if self._is_private:
             self._furnish_private_folder()
             environment["CODEX_HOME"] = str(self.config_dir)
@@ -112,7 +107,7 @@ class CodexSetup:
             "shell_environment_policy.exclude": [
                 *((user_config.get("shell_environment_policy") or {}).get("exclude") or []),
                 *self._launch.hidden_variables,
-                *_NO_REPOSITORY,
+                *NO_REPOSITORY,
             ],
             "shell_environment_policy.set": self._sandbox.command_environment,
             "mcp_servers": {

@@ -117,7 +117,7 @@ class GeminiSetup(AcpSetup):
             except tomllib.TOMLDecodeError as error:
                 raise Refused(f"{path} is not valid TOML ({error}); fix it.") from None
             rules += [{**rule, "priority": 999} for rule in theirs if rule.get("decision") == "deny"]
-        return self._assignment.sandbox.give("policy.toml", f"rule = [{', '.join(map(_as_toml, rules))}]\n")
+        return self._sandbox.give("policy.toml", f"rule = [{', '.join(map(_as_toml, rules))}]\n")
 
     def take_up(self, session_id: str) -> bool:
         return bool(Gemini().find_transcript(self._sessions, session_id))

@@ -54,7 +54,7 @@ class OpenCodeSetup(AcpSetup):
     def command(self) -> Command:
         login, models = self._user_dir / OpenCode.login_file, model_list(self._launch.environment)
         for name, text in _NOTHING_TO_INSTALL.items():
-            self._assignment.sandbox.give(f"opencode/{name}", text)
+            self._sandbox.give(f"opencode/{name}", text)
         variables = {
             **dict.fromkeys(_SWITCHES, "1"),
             "OPENCODE_CONFIG_CONTENT": json.dumps(self._config()),
@@ -78,7 +78,7 @@ class OpenCodeSetup(AcpSetup):
         if self._to_import:
             argv = ["/bin/sh", "-c", '"$1" import "$0" >&2 && rm "$0" && exec "$@"', str(self._to_import), *argv]
         self._readable.append(models)
-        self._hidden += plugins_to_hide(self._files.worktree, can_hide=self._assignment.sandbox.is_on)
+        self._hidden += plugins_to_hide(self._files.worktree, can_hide=self._sandbox.is_on)
         return self._command(argv, variables, login)
 
     def _config(self) -> dict[str, Any]:
