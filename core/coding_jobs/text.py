@@ -12,6 +12,12 @@ _COLOUR_OR_CURSOR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 # C0 and C1 controls, the marks that reorder text, and surrogates, which cannot be printed at all.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
+_SLIPS = {
+    "```": "remove the ``` lines",
+    "\xa0": "replace its no-break spaces with plain ones",
+    "\u201c": "replace its curly quotes with straight ones",
+}
+
 
 def printable(text: str) -> str:
     """The text with nothing left in it that a terminal would act on."""
@@ -30,6 +36,18 @@ def shorten(text: str, limit: int) -> str:
         return text
     half = limit // 2
     return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"
+
+
+def line_of_yaml_error(error: Exception) -> int:
+    """A missing colon is noticed only on a later line."""
+    mark = "context_mark" if "expected ':'" in str(getattr(error, "problem", "")) else "problem_mark"
+    return int(getattr(getattr(error, mark, None), "line", 0)) + 1
+
+
+def fix_for_line(text: str, number: int, otherwise: str) -> str:
+    """What to do about a line that does not parse. Pasted text has faults that are hard to see."""
+    line = "".join(text.split("\n")[number - 1 : number])
+    return next((fix for slip, fix in _SLIPS.items() if slip in line), otherwise)
 
 
 def read_user_file(path: Path) -> str | None:

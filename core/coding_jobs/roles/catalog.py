@@ -9,9 +9,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
 from coding_jobs.errors import BadInput
-from coding_jobs.roles.files import read_role_files
+from coding_jobs.roles.files import UNREADABLE, read_role_files
 from coding_jobs.spec import PermissionLevel
-from coding_jobs.validation import AnyCase, Word, did_you_mean, explain
+from coding_jobs.text import fix_for_line, line_of_yaml_error
+from coding_jobs.validation import AnyCase, RoleName, Word, did_you_mean, explain, role_name
 
 Origin = Literal["repository", "user", "built-in"]
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?(.*)", re.DOTALL | re.MULTILINE)
@@ -24,7 +25,7 @@ def _tool_names(value: object) -> object:
 
 
 class Role(BaseModel):
-    name: Annotated[Word, AnyCase]
+    name: RoleName
     description: str
     prompt: str
     tools: Annotated[list[str] | None, BeforeValidator(_tool_names)] = None  # None: all
@@ -74,8 +75,9 @@ def _front_matter(text: str, is_claudes: bool) -> dict[str, Any]:
         fields = yaml.safe_load(text) or {}
     except yaml.YAMLError as error:
         if not is_claudes:
-            line = getattr(getattr(error, "problem_mark", None), "line", 0) + 2
-            raise ValueError(f"line {line} is not valid YAML (put quotes around a value with a colon in it)") from None
+            line = line_of_yaml_error(error)
+            fix = fix_for_line(text, line, "put quotes around a value with a colon in it")
+            raise ValueError(f"line {line + 1} is not valid YAML ({fix})") from None
         # Claude Code takes a description with a bare colon in it, so such files are common.
         fields = {}
         for key, value in re.findall(r"^([\w-]+):(.*(?:\n(?![\w-]+:).*)*)", text, re.MULTILINE):
@@ -88,6 +90,8 @@ def _front_matter(text: str, is_claudes: bool) -> dict[str, Any]:
 
 
 def parse_role(path: str, text: str, origin: Origin) -> Role:
+    if text.startswith(UNREADABLE):
+        raise ValueError(text.removeprefix(UNREADABLE))
     if "\ufffd" in text[:4] or "\0" in text:
         raise ValueError("it is not UTF-8 text")
     if not (match := _FRONT_MATTER.fullmatch(text)):
@@ -123,7 +127,7 @@ def load_roles(repository_files: Mapping[str, str], user_files: Mapping[str, str
                 role = parse_role(path, text, origin)
                 roles.usable.setdefault(role.name, role)
             except ValueError as error:
-                declared = re.search(r"""^name:[ \t"']*([\w.-]+)""", text, re.MULTILINE | re.IGNORECASE)
-                name = (declared[1] if declared else Path(path).stem).lower()
+                declared = re.search(r"""^name:[ \t"']*([\w. -]+)""", text, re.MULTILINE | re.IGNORECASE)
+                name = role_name(declared[1] if declared else Path(path).stem)
                 roles.broken.append(BrokenRole(path, str(error), None if name in roles.usable else name))
     return roles
