@@ -4,8 +4,10 @@ import gc
 import os
 import sys
 from importlib import import_module
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from coding_jobs import __version__
 from coding_jobs.errors import CodingJobsError
@@ -46,10 +48,10 @@ _COMMANDS = {
     },
     "Results": {
         "diff": ("diff:diff", "Show what a job has changed, also while it runs."),
-        "review": ("land:review", "List the unmerged results, with what to know before you merge them."),
+        "review": ("review:review", "List the unmerged results, with what to know before you merge them."),
         "merge": ("merge:merge", "Land results on their target branch, in order: all of them or none."),
         "pr": ("merge:pr", "Push a job's branch and open a pull request."),
-        "open": ("land:open_job", "Take over a job's session and worktree in the agent's own interactive CLI."),
+        "open": ("open_job:open_job", "Take over a job's session and worktree in the agent's own interactive CLI."),
         "worktree": ("worktrees:app", "List, remove, restore and clean up worktrees."),
     },
     "Fleet": {
@@ -80,6 +82,21 @@ _TAKES_PROMPT = {"start", "run", "resume", "steer", "answer", "deny"}
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 
+def _drop_types_of_flags(command: Any, context: Any) -> None:
+    """Typer's help shows `--json <bool>`, as if a flag took a value."""
+    for parameter in command.get_params(context):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    for subcommand in getattr(command, "commands", {}).values():
+        _drop_types_of_flags(subcommand, context)
+
+
+class _Commands(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _drop_types_of_flags(self, ctx)
+        return super().parse_args(ctx, args)
+
+
 def _print_version(wanted: bool) -> None:
     if wanted:
         print(f"coding-jobs {__version__}")
@@ -96,6 +113,7 @@ def build_app(only: str | None = None) -> typer.Typer:
     """Setting up a command costs milliseconds, so a call that names one gets only that one."""
     is_known = any(only in commands for commands in _COMMANDS.values())
     app = typer.Typer(
+        cls=_Commands,
         no_args_is_help=True,
         add_completion=not is_known,
         pretty_exceptions_enable=False,
@@ -127,7 +145,8 @@ def _run() -> int:
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         if message := error.format_message().rstrip("."):
-            tell(f"error: {message}; see `{context.command_path if context else 'coding-jobs'} --help`.")
+            see = " See" if message.endswith("?") else "; see"
+            tell(f"error: {message}{see} `{context.command_path if context else 'coding-jobs'} --help`.")
         return error.exit_code
     except (KeyboardInterrupt, typer.Abort):
         return _INTERRUPTED

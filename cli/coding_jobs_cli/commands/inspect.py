@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from coding_jobs_cli.arguments import AsJson, JobId
+from coding_jobs_cli.details import job_details
 from coding_jobs_cli.output import hint, say_json
-from coding_jobs_cli.render import candidate_table, job_details, job_table
+from coding_jobs_cli.render import candidate_table, job_table
 from coding_jobs_cli.stack import connect
 from coding_jobs_cli.tree import as_tree
 

@@ -1,5 +1,6 @@
 """notices."""
 
+from datetime import datetime
 from typing import Annotated
 
 import typer
@@ -15,7 +16,8 @@ from coding_jobs_cli.stack import connect
 def _text(notice: Json) -> str:
     lines = [f"| {notice['summary']}", *footer(notice).split("\n")]
     lines += [f"Not delivered to {destination}: {why}" for destination, why in notice["undelivered"].items()]
-    return "\n  ".join([f"{notice['created_at']}  {headline(notice)}", *lines])
+    moment = datetime.fromisoformat(notice["created_at"]).astimezone()
+    return "\n  ".join([f"{moment:%F %T %Z}  {headline(notice)}", *lines])
 
 
 def notices(

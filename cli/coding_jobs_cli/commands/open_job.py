@@ -1,67 +1,21 @@
-"""review and open."""
+"""open."""
 
 import os
 import signal
 import subprocess
-import sys
-from itertools import islice
-from pathlib import Path
-from typing import Annotated
 
 import typer
 
 from coding_jobs.agents import CLIS, find_program
 from coding_jobs.errors import Refused
-from coding_jobs.evidence import describe_verification
 from coding_jobs.git import is_harmless_variable
 from coding_jobs.home import Home
 from coding_jobs.landing import clean_up
 from coding_jobs.landing.results import hold
-from coding_jobs.landing.review_table import findings_as_json, remarks
-from coding_jobs.ranking import candidates_together
 from coding_jobs.settings import load_settings
-from coding_jobs.text import one_line
-from coding_jobs_cli import render
-from coding_jobs_cli.arguments import AsJson, JobId
-from coding_jobs_cli.live import spinner
-from coding_jobs_cli.output import hint, say, say_json, tell
+from coding_jobs_cli.arguments import JobId
+from coding_jobs_cli.output import tell
 from coding_jobs_cli.stack import connect
-
-
-def review(
-    limit: Annotated[int, typer.Option(metavar="N", min=1, help="Look at the newest N results.")] = 50,
-    as_json: AsJson = False,
-) -> None:
-    api, home = connect(), Home.locate()
-    jobs = list(islice(api.worktrees(in_review=True), limit + 1))
-    with spinner("looking at the results", sys.stderr):
-        found = candidates_together(findings_as_json(api, home, jobs[:limit]))
-    if as_json:
-        say_json(found)
-    elif found:
-        rows = [
-            [
-                job["id"],
-                Path(job["repo"]).name,
-                job["agent"],
-                describe_verification(job),
-                render.changes(job),
-                render.cost(job),
-                job["name"],
-            ]
-            for job in found
-        ]
-        heading, *lines = render.table(["ID", "REPOSITORY", "AGENT", "VERIFY", "SIZE", "COST", "TASK"], rows).split(
-            "\n"
-        )
-        say(heading)
-        for line, job in zip(lines, found, strict=True):
-            said = "; ".join(remarks(job))
-            say(f"{line}\n    ! {one_line(said, 1000)}" if said else line)
-    else:
-        hint("No result is waiting to be merged.")
-    if jobs[limit:]:
-        tell(f"note: There are more than {limit} results; --limit shows more.")
 
 
 def open_job(job_id: JobId) -> None:
