@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlencode
 
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
@@ -74,6 +75,12 @@ def _show_app(request: Request) -> Response:
     return RedirectResponse("/sign-in" + (f"?{urlencode({'next': wanted})}" if wanted != "/" else ""), 303)
 
 
+def _no_such_page(request: Request) -> Response:
+    if "text/html" not in request.headers.get("accept", ""):
+        raise HTTPException(404)
+    return _page("not_found.html", 404)
+
+
 async def _send_file(request: Request) -> Response:
     name, (build, contents) = request.path_params["name"], _files()
     if name not in contents:
@@ -109,4 +116,5 @@ def page_routes(home: Home, store: Store) -> list[Route]:
         Route("/static/{build}/{name:path}", _send_file),
         Route("/sign-in", sign_in),
         Route("/sign-out", sign_out, methods=["POST"]),
+        Route("/{mistyped}", _no_such_page),
     ]

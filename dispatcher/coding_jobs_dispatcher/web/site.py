@@ -8,6 +8,7 @@ from coding_jobs.store.web_feed import WebFeed
 from coding_jobs_dispatcher.configuration import Configuration
 from coding_jobs_dispatcher.web.card_routes import card_routes
 from coding_jobs_dispatcher.web.diff_routes import diff_routes
+from coding_jobs_dispatcher.web.errand_routes import errand_routes
 from coding_jobs_dispatcher.web.errand_runner import ErrandRunner
 from coding_jobs_dispatcher.web.guard import BrowserGuard
 from coding_jobs_dispatcher.web.operations import operator_routes
@@ -24,7 +25,8 @@ def add_web_page(app: FastAPI, home: Home, store: Store, configuration: Configur
     for router in (
         card_routes(home, store, feed, configuration),
         diff_routes(home, store, runner),
-        result_routes(store, feed, runner),
+        result_routes(store, runner),
+        errand_routes(store, feed, runner),
         start_routes(store, configuration, runner),
         sign_in_routes(home, store, configuration.is_fleet),
     ):

@@ -1,10 +1,10 @@
 // A job at a glance.
 
 import { h, icon } from "./dom.js";
-import { ago, cost, lastPart, runTime } from "./format.js";
+import { ago, cost, hasEnded, lastPart, runTime } from "./format.js";
 import { requestBox } from "./request.js";
 import { session } from "./session.js";
-import { changes, pill, verdict } from "./ui.js";
+import { changes, pill, sentence, verdict } from "./ui.js";
 
 const fact = (symbol, label, content, title) =>
   content &&
@@ -29,9 +29,11 @@ export const facts = (job) => [
 
 export const outcome = (job) => [
   verdict(job.verdict),
-  changes(job.changes),
+  changes(job.changes) || (job.status === "succeeded" && h("span.nowrap", "changed nothing")),
   job.merged && h("span.verdict.merged", icon("merge"), `merged into ${job.merged.into}`),
 ];
+
+const line = (job) => (hasEnded(job) && job.status !== "succeeded" && job.line ? sentence(job.line) : job.line);
 
 export function card(job, ...below) {
   return h(
@@ -45,7 +47,7 @@ export function card(job, ...below) {
     ),
     job.request
       ? requestBox(job.request)
-      : h("p.line", { class: job.status === "running" && "mono", title: job.line }, job.line),
+      : h("p.line", { class: job.status === "running" && "mono", title: job.line }, line(job)),
     h(".card-foot", facts(job), h("span.outcome", outcome(job))),
     below,
   );

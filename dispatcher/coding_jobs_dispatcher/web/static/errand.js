@@ -1,9 +1,10 @@
 // Has a worker act on worktrees, and shows its progress and outcome in a dialog.
 
 import { get, post, sleep } from "./api.js";
+import { dialog } from "./dialogs.js";
 import { h, render } from "./dom.js";
 import { refreshStatus } from "./session.js";
-import { callout, dialog, jobLink, loading, sentence, toast } from "./ui.js";
+import { callout, jobLink, loading, sentence, toast } from "./ui.js";
 
 const LINES_SHOWN = 300;
 
@@ -25,7 +26,7 @@ async function follow(id, onLines) {
 export async function runErrand(title, errand, remedies = () => null) {
   const [log, state] = [
     h("pre.log", { hidden: true, tabindex: 0, "aria-label": "Progress" }),
-    h(".stack", { role: "status" }, loading("The worker is at it")),
+    h(".stack", { role: "status" }, loading("Working")),
   ];
   const element = dialog(title, h(".stack", log, state));
   let lines = [];
@@ -43,7 +44,7 @@ export async function runErrand(title, errand, remedies = () => null) {
     outcome.said.map((text) => h("p", sentence(text))),
     outcome.error && callout("bad", outcome.error),
     outcome.job_id &&
-      h("p", "The agent is clearing the way in ", jobLink(outcome.job_id), ". Merge that job when it has ended."),
+      h("p", "The agent is resolving it in ", jobLink(outcome.job_id), ". Merge that job when it has ended."),
     h(".actions", h("button", { onclick: () => element.close() }, "Done"), outcome.error && remedies(outcome, element)),
   );
   if (element.open) state.querySelector("button").focus();

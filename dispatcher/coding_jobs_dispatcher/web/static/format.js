@@ -25,7 +25,7 @@ export function duration(seconds) {
   ];
   const first = parts.findIndex(([count]) => count);
   return first < 0
-    ? "0s"
+    ? "<1s"
     : parts
         .slice(first, first + 2)
         .filter(([count]) => count)

@@ -1,8 +1,8 @@
 // Shortcuts. Each is for something that Tab and Enter also reach.
 
+import { dialog } from "./dialogs.js";
 import { h } from "./dom.js";
 import { go } from "./router.js";
-import { dialog } from "./ui.js";
 
 const PLACES = {
   j: "",

@@ -7,7 +7,7 @@ import { connect, on } from "./live.js";
 import { setTitle, startRouting } from "./router.js";
 import { canAct, isAdmin, onStatus, session } from "./session.js";
 import { openStartForm } from "./start_form.js";
-import { acting } from "./ui.js";
+import { acting, toast } from "./ui.js";
 
 const THEMES = ["system", "light", "dark"];
 const byId = (id) => document.getElementById(id);
@@ -27,6 +27,11 @@ byId("theme").onclick = () =>
   setTheme(THEMES[(THEMES.indexOf(document.documentElement.dataset.theme) + 1) % THEMES.length]);
 byId("shortcuts").onclick = showShortcuts;
 byId("new-job").onclick = acting(() => openStartForm());
+byId("flower").onclick = (event) => {
+  if (session.counts.flower_port) return;
+  event.preventDefault();
+  toast("Flower has not been started; run `coding-jobs flower`, which prints its login.", "warn");
+};
 byId("skip").onclick = () => document.querySelector("main").focus();
 document.addEventListener("click", ({ target }) => {
   if (!target.closest("#theme")) showMore(Boolean(target.closest("#more")) && byId("more").ariaExpanded !== "true");

@@ -1,10 +1,12 @@
 // The form for a new job or schedule. The API checks what is entered, and its refusal is shown as it is.
 
 import { address, get, post, requestId } from "./api.js";
+import { dialog } from "./dialogs.js";
 import { h, render } from "./dom.js";
+import { checkbox, field, select, submitOnControlEnter } from "./fields.js";
 import { go } from "./router.js";
 import { isAdmin } from "./session.js";
-import { acting, callout, checkbox, dialog, field, select, submitOnControlEnter, toast } from "./ui.js";
+import { acting, callout, toast } from "./ui.js";
 
 const NUMBERS = ["best_of", "max_cost"];
 const TIMINGS = {
@@ -106,7 +108,7 @@ function moreOptions(choices, isSchedule) {
         field("Effort", text("effort")),
         field("Role", text("role", { placeholder: "such as reviewer" })),
         field("Timeout", text("timeout", { placeholder: "1h" })),
-        field("Most cost, in dollars", count("max_cost", { min: 0.01, step: "any" })),
+        field("Cost limit, in dollars", count("max_cost", { min: 0.01, step: "any" })),
         field("Best of", count("best_of", { min: 1, max: 20 })),
         !isSchedule && field("Its own branch", text("branch", { placeholder: "cj/…" })),
         field("Branch to merge into", text("target")),

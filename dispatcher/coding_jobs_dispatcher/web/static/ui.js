@@ -1,9 +1,7 @@
 // The small parts that views are made of.
 
-import { coalesced } from "./api.js";
-import { h, icon, render } from "./dom.js";
+import { h, icon } from "./dom.js";
 import { number, plural, words } from "./format.js";
-import { on } from "./live.js";
 
 const TONES = {
   good: ["succeeded", "active", "delivered", "online", "merged"],
@@ -94,76 +92,6 @@ export function command(text) {
   );
 }
 
-export const field = (label, control, hint) =>
-  h("label.field", h("span", label), control, hint && h("small", sentence(hint)));
-
-export const checkbox = (label, attributes) => h("label.check", h("input", { type: "checkbox", ...attributes }), label);
-
-/** `options` are [value, label] pairs, or values that are their own label. */
-export function select(attributes, options, chosen) {
-  const pairs = options.map((option) => (Array.isArray(option) ? option : [option, option]));
-  return h(
-    "select",
-    attributes,
-    pairs.map(([value, label]) => h("option", { value, selected: value === chosen, "data-key": value }, label)),
-  );
-}
-
-export function submitOnControlEnter(event) {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.requestSubmit();
-}
-
-/** On a phone each row becomes a block, with the headings as labels. */
-export function table(caption, headings, rows) {
-  const cell = (content, column) => h("td", { "data-label": headings[column] }, content);
-  return h(
-    ".table-frame",
-    h(
-      "table.rows",
-      h("caption.unseen", caption),
-      h(
-        "thead",
-        h(
-          "tr",
-          headings.map((text) => h("th", { scope: "col" }, text || h("span.unseen", "Actions"))),
-        ),
-      ),
-      h(
-        "tbody",
-        rows.map(({ key, cells, tone }) => h("tr", { "data-key": key, class: tone }, cells.map(cell))),
-      ),
-    ),
-  );
-}
-
-export function dialog(title, ...content) {
-  const close = h("button.plain", { "aria-label": "Close", onclick: () => element.close() }, icon("cross"));
-  const element = h("dialog", { "aria-label": title }, h("h2", title), content, close);
-  element.addEventListener("close", () => element.remove());
-  document.body.append(element);
-  element.showModal();
-  return element;
-}
-
-/** Resolves to the values of the dialog's fields, or to null if the user backs out. */
-export function confirm({ title, text, yes, no = "Cancel", isRisky = false, fields = [] }) {
-  return new Promise((resolve) => {
-    const form = h(
-      "form.stack",
-      { method: "dialog", onsubmit: () => resolve(Object.fromEntries(new FormData(form))) },
-      h("p", sentence(text)),
-      fields,
-      h(
-        ".actions",
-        h("button", { type: "button", autofocus: isRisky, onclick: () => element.close() }, no),
-        h("button", { class: isRisky ? "danger" : "primary", autofocus: !isRisky }, yes),
-      ),
-    );
-    const element = dialog(title, form);
-    element.addEventListener("close", () => resolve(null));
-  });
-}
-
 export function failure(error, retry) {
   const title = error.status === 404 ? "Not found" : "This cannot be shown";
   return empty(
@@ -171,44 +99,5 @@ export function failure(error, retry) {
     title,
     error.message,
     error.status === 404 ? h("a.button", { href: "/" }, "Back to the jobs") : button("Try again", retry),
-  );
-}
-
-/**
- * Keep `root` showing `draw(await load())`, loading again on the named events. What is shown stays while the
- * dispatcher is away. Returns the function that loads again.
- */
-export function keepShowing(root, { load, draw, events = "cards stale pulse", pause = 500, signal }) {
-  let isShown = false;
-  const refresh = coalesced(
-    async () => {
-      if (signal.aborted) return;
-      try {
-        render(root, draw(await load()));
-        isShown = true;
-      } catch (error) {
-        if (!isShown || (error.status && error.status !== 503)) render(root, failure(error, refresh));
-      }
-    },
-    pause,
-    2,
-  );
-  render(root, loading());
-  on(events, refresh, signal);
-  refresh();
-  return refresh;
-}
-
-/** Links to the older page and back to the newest, for a list whose cursor is `before` in the address. */
-export function pager(next) {
-  const query = new URLSearchParams(location.search);
-  const isFirst = !query.has("before");
-  query.delete("before");
-  if (isFirst && !next) return null;
-  return h(
-    "nav.pager",
-    { "aria-label": "Pages" },
-    !isFirst && h("a.button", { href: `${location.pathname}?${query}` }, "Newest"),
-    next && h("a.button", { href: `?${new URLSearchParams([...query, ["before", next]])}`, rel: "next" }, "Older"),
   );
 }

@@ -53,7 +53,7 @@ export function details(job, { relatives }) {
     Parent: related((other) => other.id === job.parent_id),
     Children: related((other) => other.parent_id === job.id),
     Candidates: related((other) => job.candidates.includes(other.id)),
-    Resumes: job.resumed_from && jobLink(job.resumed_from),
+    "Resumed from": job.resumed_from && jobLink(job.resumed_from),
     After: lines(job.after.slice(0, 10).map((id) => jobLink(id))),
     Denied: lines(job.denied.map(mono)),
     "Not committed": lines(job.left_out.map(mono)),

@@ -2,24 +2,15 @@
 
 import { coalesced, get, post, requestId } from "../api.js";
 import { facts, outcome, statusPill } from "../card.js";
+import { confirm } from "../dialogs.js";
 import { h, icon, render } from "../dom.js";
+import { field, select, submitOnControlEnter } from "../fields.js";
 import { hasEnded, number } from "../format.js";
 import { on } from "../live.js";
 import { requestBox } from "../request.js";
 import { go, isPlainClick, setTitle } from "../router.js";
 import { canAct } from "../session.js";
-import {
-  acting,
-  button,
-  callout,
-  confirm,
-  failure,
-  field,
-  jobLink,
-  loading,
-  select,
-  submitOnControlEnter,
-} from "../ui.js";
+import { acting, button, callout, failure, jobLink, loading } from "../ui.js";
 import { details } from "./details.js";
 import { diffPane } from "./diff.js";
 import { eventPane } from "./event_pane.js";
@@ -74,7 +65,7 @@ function composer(key, label, placeholder, verb, send) {
 
 function footer(job, resumedBy) {
   if (!canAct()) return null;
-  if (resumedBy) return h("p.footnote", "It goes on as ", jobLink(resumedBy), ".");
+  if (resumedBy) return h("p.footnote", "Resumed as ", jobLink(resumedBy), ".");
   if (hasEnded(job)) {
     const resume = async (text) =>
       go(

@@ -2,11 +2,13 @@
 
 import { address, coalesced, get, remove } from "../api.js";
 import { h, icon, render } from "../dom.js";
+import { select } from "../fields.js";
 import { lastPart, number, plural } from "../format.js";
+import { pager } from "../lists.js";
 import { on } from "../live.js";
 import { canAct, isAdmin, onStatus, refreshStatus, session } from "../session.js";
 import { openStartForm } from "../start_form.js";
-import { button, callout, empty, failure, loading, pager, select } from "../ui.js";
+import { button, callout, empty, failure, loading } from "../ui.js";
 import { families, SECTIONS } from "./families.js";
 
 const PAGE = 30;

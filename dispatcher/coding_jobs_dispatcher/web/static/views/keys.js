@@ -1,10 +1,13 @@
 // The user's own keys. A value can be set and removed, and never read back.
 
 import { get, put, remove } from "../api.js";
+import { confirm } from "../dialogs.js";
 import { h } from "../dom.js";
+import { field } from "../fields.js";
 import { ago } from "../format.js";
+import { keepShowing, table } from "../lists.js";
 import { canAct } from "../session.js";
-import { acting, button, confirm, empty, field, heading, keepShowing, table, toast } from "../ui.js";
+import { acting, button, empty, heading, toast } from "../ui.js";
 
 const pathOf = (name) => `/secrets/${encodeURIComponent(name)}`;
 

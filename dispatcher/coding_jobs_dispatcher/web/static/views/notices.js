@@ -3,8 +3,9 @@
 import { get, post } from "../api.js";
 import { h } from "../dom.js";
 import { ago } from "../format.js";
+import { keepShowing, pager, table } from "../lists.js";
 import { canAct, refreshStatus, session } from "../session.js";
-import { button, callout, command, empty, heading, keepShowing, pager, pill, table } from "../ui.js";
+import { button, callout, command, empty, heading, pill } from "../ui.js";
 
 export default function noticesView(root, { query, signal }) {
   const list = h("div");

@@ -1,27 +1,15 @@
 // The results that are not merged yet, with what to know about each, and merge, resolve and remove.
 
 import { coalesced, get } from "../api.js";
+import { confirm } from "../dialogs.js";
 import { h, render } from "../dom.js";
 import { runErrand } from "../errand.js";
+import { checkbox, field } from "../fields.js";
 import { cost, lastPart, plural } from "../format.js";
+import { pager, table } from "../lists.js";
 import { on } from "../live.js";
 import { canAct } from "../session.js";
-import {
-  button,
-  changes,
-  checkbox,
-  command,
-  confirm,
-  empty,
-  failure,
-  field,
-  heading,
-  loading,
-  pager,
-  sentence,
-  table,
-  verdict,
-} from "../ui.js";
+import { button, changes, command, empty, failure, heading, loading, sentence, verdict } from "../ui.js";
 
 export default function reviewView(root, { query, signal }) {
   const [actions, list] = [h(".actions"), h("div", loading())];
@@ -101,7 +89,7 @@ export default function reviewView(root, { query, signal }) {
       ".actions",
       row.can_resolve
         ? button("Resolve", () => confirmResolve(row), named("Resolve"))
-        : button("Merge", () => merge([row]), { class: "primary", ...named("Merge") }),
+        : button("Merge", () => merge([row]), { class: row.job.status === "succeeded" && "primary", ...named("Merge") }),
       removal,
     );
   }

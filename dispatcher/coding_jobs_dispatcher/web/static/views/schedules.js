@@ -1,12 +1,14 @@
 // Schedules, with their next and last runs.
 
 import { get, post, remove, requestId } from "../api.js";
+import { confirm } from "../dialogs.js";
 import { h } from "../dom.js";
 import { ago, dateAndTime, duration, lastPart } from "../format.js";
+import { keepShowing, table } from "../lists.js";
 import { go } from "../router.js";
 import { canAct } from "../session.js";
 import { openStartForm } from "../start_form.js";
-import { button, confirm, empty, heading, jobLink, keepShowing, pill, sentence, table } from "../ui.js";
+import { button, empty, heading, jobLink, pill, sentence } from "../ui.js";
 
 function when({ cron, every, at, tz }) {
   if (cron) return [h("code", cron), h("small", tz)];

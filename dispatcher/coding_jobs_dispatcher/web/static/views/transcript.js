@@ -2,7 +2,7 @@
 
 import { fromTree, h, icon } from "../dom.js";
 import { number, timeOfDay } from "../format.js";
-import { pill } from "../ui.js";
+import { pill, sentence } from "../ui.js";
 
 const PROMPT_SHOWN = 20_000;
 const LINES_AT_EACH_END = 15;
@@ -109,7 +109,7 @@ function describe(event, outputs, opened) {
     case "steer":
       return row(event, "steer", steer(event.text, "delivered"));
     case "status":
-      return row(event, "status", pill(event.data.status), event.text.replace(/^[a-z_]+:? ?/, ""));
+      return row(event, "status", pill(event.data.status), sentence(event.text.replace(/^[a-z_]+:? ?/, "")));
     default:
       return row(event, event.kind, event.text);
   }

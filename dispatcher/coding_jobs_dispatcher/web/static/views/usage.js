@@ -3,7 +3,8 @@
 import { get } from "../api.js";
 import { h, svg } from "../dom.js";
 import { dollars, number, plural } from "../format.js";
-import { heading, keepShowing, table } from "../ui.js";
+import { keepShowing, table } from "../lists.js";
+import { heading } from "../ui.js";
 
 const RANGES = [7, 30, 90];
 const HEIGHT = 150;

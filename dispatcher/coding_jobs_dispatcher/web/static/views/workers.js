@@ -1,10 +1,13 @@
 // The workers, what each offers, and draining and scaling them.
 
 import { get, post, remove } from "../api.js";
+import { confirm } from "../dialogs.js";
 import { h } from "../dom.js";
+import { checkbox, field } from "../fields.js";
 import { duration, plural } from "../format.js";
+import { keepShowing, table } from "../lists.js";
 import { isAdmin } from "../session.js";
-import { button, checkbox, confirm, empty, field, heading, keepShowing, pill, sentence, table, toast } from "../ui.js";
+import { button, empty, heading, pill, sentence, toast } from "../ui.js";
 
 function offers({ agents, labels }) {
   const tag = ([name, offer]) =>

@@ -2,12 +2,14 @@
 
 import { get } from "../api.js";
 import { statusPill } from "../card.js";
+import { confirm } from "../dialogs.js";
 import { h } from "../dom.js";
 import { runErrand } from "../errand.js";
 import { ago, bytes, hasEnded, lastPart } from "../format.js";
+import { keepShowing, pager, table } from "../lists.js";
 import { on } from "../live.js";
 import { canAct, isAdmin } from "../session.js";
-import { button, command, confirm, empty, heading, jobLink, keepShowing, pager, pill, table } from "../ui.js";
+import { button, command, empty, heading, jobLink, pill } from "../ui.js";
 
 export default function worktreesView(root, { query, signal }) {
   const list = h("div");
