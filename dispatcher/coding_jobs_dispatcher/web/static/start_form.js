@@ -10,7 +10,7 @@ import { acting, callout, toast } from "./ui.js";
 
 const NUMBERS = ["best_of", "max_cost"];
 const TIMINGS = {
-  cron: ["By cron expression", "30 2 * * mon-fri"],
+  cron: ["By cron", "30 2 * * mon-fri"],
   every: ["At an interval", "6h"],
   at: ["Once", "2030-01-31 09:00"],
 };
@@ -38,6 +38,7 @@ function valuesOf(form) {
 /** A path is looked at by a worker that has it. The dispatcher fetches a URL itself. */
 async function locate({ repo, base, dirty, checkout_on, ...job }) {
   const isPath = /^[/~]/.test(repo);
+  if (!isPath && !repo.includes(":")) throw new Error("Give the repository as a URL, or by its whole path.");
   if (dirty && !isPath) throw new Error("Only a checkout has uncommitted changes; give its path, or leave them out.");
   if (!isPath) return { job: { ...job, repo, base }, place: { repo, base }, notes: [] };
   const { submitter, ...found } = await post(address("/checkouts/locate", { worker: checkout_on }), {

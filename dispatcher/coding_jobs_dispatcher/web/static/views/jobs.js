@@ -218,6 +218,9 @@ export default function jobsView(root, { query, signal }) {
     list,
   );
   drawControls();
+  // On a phone the chosen status may lie beyond the edge.
+  if (chosen.status)
+    chips.querySelector('[aria-pressed="true"]')?.scrollIntoView({ block: "nearest", inline: "center" });
   refresh()
     .then(() => get("/choices"))
     .then(
