@@ -32,9 +32,7 @@ def read_yaml(text: str, name: str) -> object:
                 return None
             if _CUT_AT_A_HASH.match(lines[node.end_mark.line], node.end_mark.column):
                 place = f"Line {node.end_mark.line + 1} of {name}"
-                raise BadInput(
-                    f"{place} would be cut off at its #; quote the text, or start a comment with '# '."
-                )
+                raise BadInput(f"{place} would be cut off at its #; quote the text, or start a comment with '# '.")
         return node.value
 
     try:

@@ -33,6 +33,10 @@ def _seconds_since(start: str, end: str | None = None) -> float:
     return max((until - datetime.fromisoformat(start)).total_seconds(), 0)
 
 
+def local_time(moment: str) -> str:
+    return f"{datetime.fromisoformat(moment).astimezone():%F %T %Z}"
+
+
 def run_time(job: Json) -> str:
     return format_duration(_seconds_since(job["started_at"], job["finished_at"])) if job["started_at"] else ""
 

@@ -18,7 +18,7 @@ from coding_jobs.home import Home
 from coding_jobs_cli.arguments import AsJson
 from coding_jobs_cli.output import hint, say, say_json, tell
 from coding_jobs_cli.prompts import read_secret, read_standard_input
-from coding_jobs_cli.render import table
+from coding_jobs_cli.render import local_time, table
 from coding_jobs_cli.stack import connect
 
 app = typer.Typer(no_args_is_help=True)
@@ -47,7 +47,7 @@ def list_secrets(shared: Shared = False, as_json: AsJson = False) -> None:
     if as_json:
         return say_json(secrets)
     if secrets:
-        print(table(["NAME", "UPDATED"], [[each["name"], each["updated_at"]] for each in secrets]))
+        print(table(["NAME", "UPDATED"], [[each["name"], local_time(each["updated_at"])] for each in secrets]))
     else:
         hint("There are no secrets; `coding-jobs secret set NAME` stores one.")
     if logins := [] if shared else api.credentials("logins"):

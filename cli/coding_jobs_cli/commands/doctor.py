@@ -131,7 +131,10 @@ def _findings(deep: bool) -> Iterator[Finding]:
         yield Finding("config", "problem", str(error))
     runs_jobs = not is_run_by_hand(home) or any(home.state.glob("worker-*.lock"))
     for finding in _findings_about_jobs(settings, deep):
-        yield finding._replace(state="note") if finding.state == "problem" and not runs_jobs else finding
+        if runs_jobs or finding.state != "problem":
+            yield finding
+        else:
+            yield Finding(finding.name, "note", f"{finding.detail} That matters only if you run a worker here.")
 
 
 def _findings_about_jobs(settings: Settings, deep: bool) -> Iterator[Finding]:

@@ -1,6 +1,5 @@
 """notices."""
 
-from datetime import datetime
 from typing import Annotated
 
 import typer
@@ -10,14 +9,14 @@ from coding_jobs.errors import BadInput
 from coding_jobs.notice_text import footer, headline
 from coding_jobs_cli.arguments import AsJson
 from coding_jobs_cli.output import hint, say, say_json
+from coding_jobs_cli.render import local_time
 from coding_jobs_cli.stack import connect
 
 
 def _text(notice: Json) -> str:
     lines = [f"| {notice['summary']}", *footer(notice).split("\n")]
     lines += [f"Not delivered to {destination}: {why}" for destination, why in notice["undelivered"].items()]
-    moment = datetime.fromisoformat(notice["created_at"]).astimezone()
-    return "\n  ".join([f"{moment:%F %T %Z}  {headline(notice)}", *lines])
+    return "\n  ".join([f"{local_time(notice['created_at'])}  {headline(notice)}", *lines])
 
 
 def notices(
