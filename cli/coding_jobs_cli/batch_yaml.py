@@ -41,7 +41,7 @@ def read_yaml(text: str, name: str) -> object:
     except RecursionError:
         raise BadInput(f"{name} is nested too deeply, or refers to itself; write it as a list of jobs.") from None
     except yaml.YAMLError as error:
-        line = line_of_yaml_error(error)
+        line = line_of_yaml_error(error, text)
         has_tab = "\t" in "".join(lines[line - 1 : line])
         usual = "indent with spaces, not tabs" if has_tab else "put quotes around a prompt with a colon in it"
         raise BadInput(f"Line {line} of {name} is not valid YAML; {fix_for_line(text, line, usual)}.") from None

@@ -38,8 +38,10 @@ def shorten(text: str, limit: int) -> str:
     return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"
 
 
-def line_of_yaml_error(error: Exception) -> int:
-    """A missing colon is noticed only on a later line."""
+def line_of_yaml_error(error: Exception, text: str) -> int:
+    """A colon that is missing, or has no plain space after it, is noticed only on a later line."""
+    if ":\xa0" in text:
+        return text.partition(":\xa0")[0].count("\n") + 1
     mark = "context_mark" if "expected ':'" in str(getattr(error, "problem", "")) else "problem_mark"
     return int(getattr(getattr(error, mark, None), "line", 0)) + 1
 

@@ -75,7 +75,7 @@ def _front_matter(text: str, is_claudes: bool) -> dict[str, Any]:
         fields = yaml.safe_load(text) or {}
     except yaml.YAMLError as error:
         if not is_claudes:
-            line = line_of_yaml_error(error)
+            line = line_of_yaml_error(error, text)
             fix = fix_for_line(text, line, "put quotes around a value with a colon in it")
             raise ValueError(f"line {line + 1} is not valid YAML ({fix})") from None
         # Claude Code takes a description with a bare colon in it, so such files are common.
