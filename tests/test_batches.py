@@ -118,6 +118,9 @@ def test_wait_shows_a_progress_bar(machine):
         ("jobs.JSONL", '{"Prompt": "no"}\n\n"fix: this"\n'),
         ("jobs.json", '["no", {"prompt": "fix: this"}]'),
         ("jobs.yml", '# two jobs\n- no\n- prompt: "fix: this"\n'),
+        ("jobs.json", '{\n"jobs": ["no", {"prompt": "fix: this", "model": null}]}'),
+        ("jobs.txt", "# two jobs\nno\nfix: this\n"),
+        ("jobs.yaml", "defaults:\njobs:\n- no # a comment\n- prompt: 'fix: this'\n  model: null\n  verify:\n"),
         ("-", '---\njobs:\n- no\n- "fix: this"\n'),
     ],
 )
@@ -133,6 +136,16 @@ def test_every_form_of_batch_file_reads_alike(name, text):
         ("jobs.yaml", "```yaml\n- a\n```\n", "Line 1 .* remove the ```"),
         ("jobs.jsonl", '"a"\n\n{"prompt" "b"}\n', "Line 3 .* column 11"),
         ("jobs.json", '[\n"a",\nb]', "Line 3 "),
+        ("jobs.yaml", "- a\n- prompt: Réparer issue #12 today\n", "Line 2 .* cut off at its #"),
+        ("jobs.yaml", "- prompt: a\n  prompt: b\n", "Line 2 .* gives prompt a second time"),
+        ("jobs.jsonl", '"a"\n{"prompt": "a", "prompt": "b"}', "line 2 .* a key twice"),
+        ("jobs.yaml", "- {prompt: Add tests, then docs}\n", "then docs is not a known setting; .* put quotes"),
+        ("jobs.yaml", "- {prompt: a, dirty: ture}\n", "dirty must be true or false"),
+        ("jobs.yaml", "- prompt:\xa0a\n  name: b\n", "Line 1 .* no-break spaces"),
+        ("jobs.yaml", "- prompt: a\n  agent sh\n  name: b\n", "Line 2 "),
+        ("jobs.yaml", "&a [*a]", "refers to itself"),
+        ("jobs.txt", "```\na\n```\n", "Line 1 .* remove the ```"),
+        ("jobs.csv", "prompt,agent\na,sh\n", "cannot be a .csv file"),
     ],
 )
 def test_a_batch_file_that_cannot_be_read_gets_its_cause(name, text, cause):

@@ -7,6 +7,7 @@ import pytest
 from coding_jobs.errors import BadInput
 from coding_jobs.roles.catalog import load_roles, parse_role
 from coding_jobs.roles.files import user_role_files
+from coding_jobs.spec import JobSpec
 from coding_jobs.testing import Call, Run, Say, Write
 from tests.support.capabilities import TOOL_LIST, can, quick_agents
 from tests.support.machine import write_files
@@ -100,6 +101,18 @@ def test_a_broken_file_blocks_only_the_role_that_it_would_be(tmp_path):
     assert roles.get("good").origin == "repository"
     with pytest.raises(BadInput, match=r"mine\.md is broken"):
         roles.get("test-writer")
+
+
+def test_a_role_may_have_spaces_in_its_name_and_a_dangling_link_is_named(tmp_path):
+    write_files(tmp_path, {"roles/Code Reviewer.md": role_file(""), "roles/x.md": role_file("name: DB  Expert")})
+    for name in ("reviewer.md", ".#x.md"):
+        (tmp_path / "roles" / name).symlink_to("gone")
+    roles = load_roles({}, user_role_files(tmp_path / "config.toml", {"HOME": str(tmp_path)}))
+    assert roles.get(JobSpec(prompt="a", role="Code Reviewer").role).name == "code-reviewer"
+    assert roles.get("db-expert").origin == "user"
+    assert [broken.name for broken in roles.broken] == ["reviewer"]
+    with pytest.raises(BadInput, match="a link to a file that is not there"):
+        roles.get("reviewer")
 
 
 @pytest.mark.parametrize(

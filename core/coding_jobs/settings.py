@@ -12,7 +12,7 @@ from coding_jobs.credentials import Mode
 from coding_jobs.errors import BadInput
 from coding_jobs.hosts import HostRule
 from coding_jobs.spec import FixRounds, Profile
-from coding_jobs.text import read_user_file
+from coding_jobs.text import fix_for_line, read_user_file
 from coding_jobs.validation import AnyCase, Duration, ShellCommand, Strict, Word, explain
 
 MAX_SLOTS = 256
@@ -183,9 +183,13 @@ def _parse(model: type[_Model], text: str, source: object) -> _Model:
         values: dict[str, Any] = tomllib.loads(text)
         return model.model_validate(values)
     except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"{source} is not valid TOML: {error}; fix that line.") from None
+        line = re.search(r"at line (\d+)", str(error))
+        fix = fix_for_line(text, int(line[1]) if line else 0, "fix that line (text and durations go in quotes)")
+        raise BadInput(f"{source} is not valid TOML: {error}; {fix}.") from None
     except ValidationError as error:
         first = error.errors()[0]
+        if first["type"] == "extra_forbidden" and first["loc"][1:] and first["loc"][-1] in model.model_fields:
+            raise BadInput(f"{explain(first)}; move {first['loc'][-1]} above the first [table] of {source}.") from None
         nested = AgentSettings.model_fields | Limits.model_fields | ChannelSettings.model_fields | Budget.model_fields
         known = model.model_fields if len(first["loc"]) == 1 else nested
         raise BadInput(f"{explain(first, known)}; fix it in {source}.") from None

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from coding_jobs.validation import AnyCase, Duration, ShellCommand, Strict, Word
+from coding_jobs.validation import AnyCase, Duration, RoleName, ShellCommand, Strict, Word
 
 PermissionLevel = Literal["safe", "edit", "full"]
 Priority = Literal["high", "normal", "low"]
@@ -120,7 +120,7 @@ class JobSpec(FollowUp):
     repo: str | None = Field(None, description="The repository's URL, or its absolute path.")
     base: str | None = Field(None, description="The full id of the commit to start from; with a URL, any ref.")
     session_id: Annotated[Word, BeforeValidator(_session_id)] | None = None
-    role: Annotated[Word, AnyCase] | None = None
+    role: RoleName | None = None
     workspace: Annotated[WorkspaceKind, AnyCase] | None = None
     worktree: Word | None = Field(None, description="A retained worktree to work in, in a new session.")
     branch: Annotated[Word, AfterValidator(_no_option)] | None = None
@@ -134,7 +134,7 @@ class ChildSpec(Strict):
 
     prompt: str
     agent: Annotated[Word, AnyCase] | None = None
-    role: Annotated[Word, AnyCase] | None = None
+    role: RoleName | None = None
     permission_level: Annotated[PermissionLevel, AnyCase] | None = None
     sandbox: Annotated[Profile, AnyCase] | None = None
     tools: list[str] | None = None

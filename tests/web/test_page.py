@@ -347,6 +347,8 @@ def test_the_other_sections_work_on_a_phone(machine, page):
     page.reload()
     assert background() != dark
     page.evaluate("localStorage.clear()")
+    assert page.goto(f"{machine.url}/reveiw").status == 404
+    expect(page.get_by_role("link", name="Back to the jobs")).to_be_visible()
     page.goto(f"{machine.url}/jobs/cj_nothing")
     expect(page.locator("main")).to_contain_text("There is no job")
 

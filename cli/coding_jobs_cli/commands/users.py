@@ -6,7 +6,7 @@ import typer
 
 from coding_jobs_cli.arguments import AsJson
 from coding_jobs_cli.output import hint, say, say_json
-from coding_jobs_cli.render import table
+from coding_jobs_cli.render import local_time, table
 from coding_jobs_cli.stack import connect
 
 app = typer.Typer(no_args_is_help=True)
@@ -55,7 +55,10 @@ def actions(limit: Annotated[int, typer.Option(metavar="N", min=1)] = 50, as_jso
     if as_json:
         say_json(found)
     elif found:
-        rows = [[a["at"], a["user"], a["token"], str(a["status"]), a["action"], a["subject"] or ""] for a in found]
+        rows = [
+            [local_time(a["at"]), a["user"], a["token"], str(a["status"]), a["action"], a["subject"] or ""]
+            for a in found
+        ]
         print(table(["TIME", "USER", "TOKEN", "ANSWER", "ACTION", "SUBJECT"], rows))
     else:
         hint("No action is on record. What you do alone on this machine's own stack is not recorded.")
