@@ -100,6 +100,11 @@ class Git:
         """For a command that is given -z."""
         return [path for path in self(*args, feed=feed).split("\0") if path]
 
+    def gitlinks(self) -> list[str]:
+        """The folders of the submodules in the index."""
+        entries = self.paths("ls-files", "-z", "--stage")
+        return [entry.partition("\t")[2] for entry in entries if entry.startswith("160000 ")]
+
     def spawn(self, *args: str, stdin: int = subprocess.DEVNULL) -> subprocess.Popen[bytes]:
         pipe = subprocess.PIPE
         return subprocess.Popen(

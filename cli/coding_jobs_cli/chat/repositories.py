@@ -1,5 +1,6 @@
 """A sandboxed agent can make a repository of its own and name it to us, who run git outside its sandbox."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,14 +26,16 @@ def git_dir_of(folder: Path) -> Path | None:
 
 def vet(folder: Path, trusted: Path | None = None, commits: Sequence[str] = (), is_submodule: bool = False) -> None:
     """`trusted` is a git folder that the agent cannot write. `commits` are those that a job may start from."""
-    if not (git_dir := git_dir_of(folder)):
-        return
     git = Git(folder)
+    both = (folder.is_dir() and git.ask(*ASK_COMMON_DIR, "--show-toplevel")) or ""  # the usual case, in one process
+    is_usual = both.count("\n") == 1
+    if not (git_dir := Path(both.partition("\n")[0]) if is_usual else git_dir_of(folder)):
+        return
     if not (trusted and git_dir.is_relative_to(trusted)):
         for key in git.paths("config", "--local", "--name-only", "--list", "-z"):
             if not _HARMLESS_GIT_SETTING.fullmatch(key) and not (is_submodule and key == "core.worktree"):
                 raise Refused(f"The git setting {key} in {folder} could run a program outside your sandbox; {_INSTEAD}")
-    if not (top := git.ask("rev-parse", "--show-toplevel")):
+    if not (top := both.partition("\n")[2] if is_usual else git.ask("rev-parse", "--show-toplevel")):
         return
     if is_submodule and Path(top) != folder:
         raise Refused(f"The submodule {folder} keeps its files elsewhere; {_INSTEAD}")
@@ -44,8 +47,10 @@ def vet(folder: Path, trusted: Path | None = None, commits: Sequence[str] = (), 
 
 def _nested_checkouts(top: Path, commits: Sequence[str]) -> set[Path]:
     git = Git(top)
-    paths = [entry.partition("\t")[2] for entry in git.paths("ls-files", "-s", "-z") if entry.startswith("160000")]
-    for source in ("--file=.gitmodules", *(f"--blob={commit}:.gitmodules" for commit in ("HEAD", *commits))):
-        declared = git.ask("config", "-z", source, "--get-regexp", r"\.path$") or ""
-        paths += [entry.partition("\n")[2] for entry in declared.split("\0")]
+    sources = ["--file=.gitmodules"] * (top / ".gitmodules").exists()
+    sources += [f"--blob={commit}:.gitmodules" for commit in ("HEAD", *commits)]
+    readers = [git.spawn("config", "-z", source, "--get-regexp", r"\.path$") for source in sources]  # side by side
+    paths = git.gitlinks()
+    for reader in readers:
+        paths += [entry.partition("\n")[2] for entry in os.fsdecode(reader.communicate()[0]).split("\0")]
     return {top / path for path in paths if path and (top / path / ".git").exists()}

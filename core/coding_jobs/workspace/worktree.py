@@ -143,8 +143,7 @@ class Worktree:
         return [file for path in untracked for file in dependencies.other_files(self.path / path)]
 
     def submodule_folders(self) -> list[Path]:
-        entries = self.git.paths("ls-files", "-z", "--stage")
-        return [self.path / entry.partition("\t")[2] for entry in entries if entry.startswith("160000 ")]
+        return [self.path / folder for folder in self.git.gitlinks()]
 
     def require_settled(self, branch: str | None) -> None:
         """What a person left half done here is not the job's result."""
