@@ -1,0 +1,57 @@
+from itertools import count
+
+import pytest
+
+from tests.support.lab import open_lab
+from tests.support.waiting import until
+
+LEASE = 6
+
+
+@pytest.fixture(scope="module")
+def shared_lab(playground):
+    """Per module, since the test's own process is inside the lab's network for as long as that stands."""
+    with open_lab(playground, "ab", slots=2, settings=f"lease = {LEASE}\ncheckpoint_every = 1\n") as lab:
+        yield lab
+
+
+@pytest.fixture
+def lab(shared_lab):
+    for name in shared_lab.workers:
+        shared_lab.wait_for_worker(name)
+    yield shared_lab
+    shared_lab.configure()
+    shared_lab.cancel_everything()
+    for name in shared_lab.workers:
+        shared_lab.hub.api.tell_worker(name, "drain", {"undo": True})
+
+
+@pytest.fixture
+def laptop(lab):
+    return lab.client()
+
+
+class Gate:
+    """A shell command that waits until the test opens it, and notes outside the store each time that it is reached."""
+
+    def __init__(self, path):
+        self._opened, self._marks = path.with_suffix(".open"), path.with_suffix(".marks")
+        self._marks.touch()
+
+    def __str__(self):
+        return f"echo $PWD >> {self._marks}; until [ -e {self._opened} ]; do sleep 0.05; done"
+
+    def open(self):
+        self._opened.touch()
+
+    def visits(self):
+        return self._marks.read_text().split()
+
+    def wait(self, visits=1):
+        until(lambda: len(self.visits()) >= visits)
+
+
+@pytest.fixture
+def new_gate(tmp_path):
+    numbers = count()
+    return lambda: Gate(tmp_path / str(next(numbers)))
