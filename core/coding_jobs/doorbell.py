@@ -9,6 +9,7 @@ from coding_jobs.models import Job
 from coding_jobs.store import Placement
 from coding_jobs.store.connection import NOTICING_A_CUT, TlsConnection
 from coding_jobs.text import one_line
+from coding_jobs.transport import KEEPALIVE_OPTIONS
 
 TASK_NAME = "start_coding_task"
 
@@ -25,8 +26,12 @@ def celery_app(home: Home) -> Celery:
     app = Celery("coding-jobs", broker=broker, fixups=[])
     app.conf.update(
         broker_use_ssl=tls if url.startswith("rediss:") else None,
-        # With Celery's own redelivery, every dropped connection would send a running task again.
-        broker_transport_options={"ack_emulation": False, **NOTICING_A_CUT},
+        broker_transport_options={
+            "ack_emulation": False,  # with it, every dropped connection would send a running task again
+            "socket_keepalive": True,  # a worker waits for its messages with no timeout
+            "socket_keepalive_options": KEEPALIVE_OPTIONS,
+            **NOTICING_A_CUT,
+        },
         broker_connection_max_retries=None,
         broker_connection_timeout=NOTICING_A_CUT["socket_connect_timeout"],
         broker_connection_retry_on_startup=True,

@@ -24,6 +24,9 @@ _CONNECT_SECONDS = 5.0
 _REQUEST_PATIENCE, _FIRST_REQUEST_PATIENCE_IN_A_FLEET = 10.0, 3.0
 _STREAM_PATIENCE, _STREAM_PATIENCE_IN_A_FLEET = 30.0, 600.0
 _BLOCK_BYTES = 2**18
+# A cut network sends no word. Without these, TCP would wait for good, or retry minutes after the cut is mended.
+_NOTICING = {"TCP_KEEPIDLE": 5, "TCP_KEEPALIVE": 5, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 5, "TCP_USER_TIMEOUT": 20_000}
+KEEPALIVE_OPTIONS = {getattr(socket, name): value for name, value in _NOTICING.items() if hasattr(socket, name)}
 _FAILURES = (OSError, HTTPException, Unreachable)
 
 
@@ -36,6 +39,12 @@ class _UnixConnection(HTTPConnection):
         self.sock = socket.socket(socket.AF_UNIX)
         self.sock.connect(self._path)
         self.sock.settimeout(self.timeout)
+
+
+def notice_cuts(connection: socket.socket) -> None:
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in KEEPALIVE_OPTIONS.items():
+        connection.setsockopt(socket.IPPROTO_TCP, option, value)
 
 
 def _error_in(response: HTTPResponse, log: object) -> CodingJobsError:
@@ -59,7 +68,7 @@ class Transport:
         self.has_answered = False
 
     def request(self, method: str, path: str, body: object = None, query: Mapping[str, object] = {}) -> Any:
-        """A body that is a Path is sent as that file's bytes."""
+        """A body that is a Path is sent as that file's bytes, and bytes as they are."""
         return self._exchange(method, path, body, query, json.load)
 
     def download(self, path: str, file: Path) -> None:
@@ -138,6 +147,8 @@ class Transport:
                 "`coding-jobs token create` there, or name its authority in SSL_CERT_FILE."
             ) from None
         connection.sock.settimeout(timeout)
+        if place:
+            notice_cuts(connection.sock)
         return connection
 
     def _send(
@@ -158,6 +169,8 @@ class Transport:
             if isinstance(body, Path):
                 with body.open("rb") as file:
                     connection.request(method, url, file, {**headers, "Content-Length": str(body.stat().st_size)})
+            elif isinstance(body, bytes):
+                connection.request(method, url, body, headers)
             else:
                 encoded = None if body is None else json.dumps(body).encode()
                 connection.request(method, url, encoded, {**headers, "Content-Type": "application/json"})

@@ -7,7 +7,6 @@ import psutil
 import pytest
 
 from coding_jobs.doorbell import celery_app, queue_of, ring
-from coding_jobs.errors import CodingJobsError
 from coding_jobs.store import Placement
 from coding_jobs.testing import Hold, Run, Say
 from tests.faults.conftest import LEASE
@@ -114,13 +113,12 @@ def test_a_machine_that_sleeps_is_out_of_contact_and_then_goes_on(lab, laptop, n
     with lab.asleep("a"):
         until(lambda: laptop.show(job_id)["out_of_contact"])
         assert "a is out of contact" in laptop.cli("show", job_id).stdout
-        laptop.cli("cancel", unwanted)
-        assert "out of contact" in laptop.wait(unwanted, "cancelled")["error"]
+        assert "stops when that is back" in laptop.cli("cancel", unwanted, code=1).stderr
         assert laptop.show(job_id)["status"] == "running"
         gate.open()
     job = laptop.wait(job_id)
     assert (job["result"], job["out_of_contact"], len(gate.visits())) == ("done", False, 1)
-    assert late_file(laptop, unwanted, "one") == "1"
+    assert laptop.wait(unwanted, "cancelled")["changes"]["files"] == 1
     assert processes_in(lab, "a", unwanted) == []
 
 
@@ -263,8 +261,7 @@ def test_with_the_dispatchers_disk_full_new_jobs_are_refused_and_running_ones_lo
         with lab.disk_full("hub"):
             gates[2].open()
             until(lambda: not redis.is_running() or redis.status() == psutil.STATUS_ZOMBIE)
-            with pytest.raises(CodingJobsError, match="disk is full"):
-                laptop.api.status()
+            assert "disk is full" in laptop.cli("start", "true", "--agent", "sh", code=3).stderr
     for job in map(laptop.wait, (middle, late)):
         laptop.cli("show", job["id"])
         assert laptop.committed(job, "one") == "1"

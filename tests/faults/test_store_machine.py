@@ -6,7 +6,14 @@ from dataclasses import dataclass
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from coding_jobs.home import Home
 from coding_jobs.models import Advert, Order, Request, now
@@ -107,7 +114,9 @@ class StoreMachine(RuleBasedStateMachine):
     @rule(number=numbers, what=st.sampled_from(["say", "ask", "suspend", "succeeded", "failed"]))
     def write(self, number, what):
         runner = pick(self.runners, number)
-        request = Request(id=f"rq_{os.urandom(6).hex()}", job_id=runner.job_id, kind="question", title="", created_at="")
+        request = Request(
+            id=f"rq_{os.urandom(6).hex()}", job_id=runner.job_id, kind="question", title="", created_at=""
+        )
         changes = {
             "say": {"phase": f"said by {runner.token}"},
             "ask": {"status": "waiting", "request": request},
@@ -166,8 +175,10 @@ class StoreMachine(RuleBasedStateMachine):
         self.redis.hset("cj:sweep", mapping={"at": self.redis.time()[0], "since": 0})
         self.store.sweep_leases(1 if is_lost else NEVER, was_interrupted)
         for job in [] if was_interrupted else self.store.get_all(sorted(self.silent)):
-            if job.cancel_requested or job.failover or is_lost:
-                assert job.status == ("cancelled" if job.cancel_requested else "queued" if job.failover else "orphaned")
+            if job.failover or is_lost:
+                assert job.status == (
+                    ("cancelled" if job.cancel_requested else "queued") if job.failover else "orphaned"
+                )
                 self._let_go(job.id)
 
     @invariant()

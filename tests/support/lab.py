@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from coding_jobs.processes import ProcessId
-from coding_jobs.store import Store
+from coding_jobs.store import Store, patiently
 from coding_jobs.testing import ScriptedModel
 from tests.support.fleet import Fleet
 from tests.support.machine import Machine
@@ -128,11 +128,11 @@ class Lab(Fleet):
     @contextmanager
     def memory_full(self):
         """It is set in the running server, so a restart of Redis ends it too."""
-        self.store.redis.config_set("maxmemory", 1)
+        patiently(lambda: self.store.redis.config_set("maxmemory", 1))
         try:
             yield
         finally:
-            self.store.redis.config_set("maxmemory", 0)
+            patiently(lambda: self.store.redis.config_set("maxmemory", 0))
 
     def complaints(self):
         """The logs in which our own code has crashed."""

@@ -15,6 +15,7 @@ from coding_jobs.plan import Brief, Plan
 from coding_jobs.processes import ProcessId
 from coding_jobs.store import OUTAGES, Claim, Store, patiently
 from coding_jobs.vault import Vault
+from coding_jobs_worker.debris import clear_debris
 from coding_jobs_worker.fleet.fitting import Fitted, fit
 from coding_jobs_worker.fleet.lease import Lease, clock
 from coding_jobs_worker.recorder import Recorder
@@ -78,20 +79,24 @@ def run_attempt(machine: Machine, job_id: str, journal: int) -> None:
         return Runner(home, store, claim._replace(job=job), fitted, recorder)
 
     # With the same token again, since a claim whose answer was lost would else look like a runner's death.
-    asked_at, claim_it = clock(), partial(store.claim, job_id, machine.attempt(), os.urandom(16).hex())
-    if claim := patiently(claim_it):
+    attempt, token = machine.attempt(), os.urandom(16).hex()
+    asked_at, claim = patiently(lambda: (clock(), store.claim(job_id, attempt, token)))
+    if claim:
         if claim.job.travels:  # what an earlier attempt journaled here has been sent, or was refused
             os.ftruncate(journal, 0)
         recorder = Recorder(store, claim, home.job_log(job_id), journal)
-        lease = Lease(store, claim, asked_at) if claim.job.lease else None
+        lease = Lease(home, claim, asked_at) if claim.job.lease else None
         asyncio.run(runner_for(claim, recorder).run(lease))
     elif claim := patiently(partial(store.abandoned_claim, job_id, machine.worker)):
         recorder = Recorder(store, claim, home.job_log(job_id), journal)
         if claim.job.lease:
-            Lease(store, claim, 0)
+            Lease(home, claim, 0)
         # What the dead runner journaled comes first. It may hold the ending, and else says how far the job got.
-        if recorder.flush(_SHIPPING_PATIENCE) and not recorder.has_ended:
-            runner_for(claim._replace(job=patiently(partial(store.get, job_id))), recorder).recover()
+        if recorder.flush(_SHIPPING_PATIENCE) and not recorder.has_ended and not recorder.lost_the_job:
+            job = patiently(partial(store.get, job_id))
+            if not job.travels:  # one that does must first have its worktree to itself
+                clear_debris(home, job)
+            runner_for(claim._replace(job=job), recorder).recover()
     else:
         return
     recorder.flush(_SHIPPING_PATIENCE)

@@ -52,6 +52,7 @@ class CeleryWorker:
         self._store = store
         self._watcher = Watcher(name, home, store, zygote)
         self._app = celery_app(home)
+        self._awaits_own_message = False
         self._telling_flower = threading.Lock()  # a line of progress must not overtake the ending
 
     def join_fleet(self, slots: int | None) -> None:
@@ -75,6 +76,7 @@ class CeleryWorker:
         @self._app.task(name=TASK_NAME, bind=True)
         def start_coding_task(task: Any, job_id: object) -> None:
             """Start the job if it is still queued here, then watch it. Any number of deliveries run it once."""
+            self._awaits_own_message = False
             if isinstance(job_id, str) and JOB_ID.fullmatch(job_id) and (job := self._watcher.see_through(job_id)):
                 kind, fields = flower_event(job)
                 with self._telling_flower:
@@ -112,19 +114,26 @@ class CeleryWorker:
         while True:
             try:
                 if (advert := self._advertiser.current()) != told or time.monotonic() >= next_heartbeat:
+                    self._store.check_format()
                     if not self._store.heartbeat(self._name, advert):
                         _start_afresh()  # which says that the name is taken
+                    if self._awaits_own_message and time.monotonic() >= next_heartbeat:
+                        _start_afresh()  # Redis is back, but after an outage Celery waits up to 30 s to try it
                     self._adopt()
                     next_heartbeat, told = time.monotonic() + HEARTBEAT_SECONDS, advert
                 with self._telling_flower:
                     self._send_progress()
+            except Refused:  # the dispatcher has been upgraded to a newer format
+                _start_afresh()
             except Exception as error:
+                self._awaits_own_message = False
                 _log.warning("Cannot report just now: %r", error)
             time.sleep(_PROGRESS_SECONDS)
 
     def _adopt(self) -> None:
         """Watch the jobs of an earlier worker, and any other whose watcher is gone."""
         for job_id in self._store.held_by(self._name) - self._watcher.watched():
+            self._awaits_own_message = True
             ring(self._app, Placement(job_id, self._name, self._store.get(job_id).name))
 
     def _send_progress(self) -> None:

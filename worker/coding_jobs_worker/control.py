@@ -21,6 +21,7 @@ _DETACHED = Verdict(
     "cancelled", "detached", "`coding-jobs run` went away, and full permissions last only while it stays."
 )
 _RUNNER_STOPPED = Verdict("orphaned", "runner_stopped", "The job's runner was told to stop, as at a shutdown.")
+_SHUT_DOWN = Verdict("queued", "runner_stopped", "its runner was told to stop, as at a shutdown")
 _PRESENCE_CHECK_SECONDS = 0.5
 
 
@@ -34,7 +35,7 @@ class Control:
         self.checkpoint_orders: asyncio.Queue[str] = asyncio.Queue()
         self.inbox = Inbox(progress, partial(store.close_steering, job.id, token))
         self.requests = Requests(plan, progress, self.inbox, self.stop, partial(store.slot_is_wanted, job.worker or ""))
-        self._loop.add_signal_handler(signal.SIGTERM, self.stop, _RUNNER_STOPPED)
+        self._loop.add_signal_handler(signal.SIGTERM, self.stop, _SHUT_DOWN if job.failover else _RUNNER_STOPPED)
         if self._needs_presence and not store.is_attended(job.id):
             self.stop(_DETACHED)
         threading.Thread(target=self._listen_forever, daemon=True).start()

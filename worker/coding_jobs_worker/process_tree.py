@@ -4,7 +4,6 @@ import os
 import signal
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
@@ -25,11 +24,19 @@ def _marked(job_id: str) -> set[psutil.Process]:
     return marked
 
 
-def kill_strays(job_id: str, worktree: Path) -> None:
-    """What a killed runner and keeper left in a worktree. The job may by now be running in another."""
-    for process in _marked(job_id):
-        with suppress(psutil.Error):
-            if Path(process.cwd()).is_relative_to(worktree):
+def _has_no_runner(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        above = [parent.as_dict(["cmdline"], ad_value=[])["cmdline"] for parent in process.parents()]
+        return not any("coding_jobs_worker.zygote" in words for words in above)
+    return False
+
+
+def kill_strays(job_id: str) -> None:
+    """What a killed runner and keeper left behind. Another installation on this host may by now be running the job."""
+    deadline = time.monotonic() + _KILL_PATIENCE
+    while (strays := list(filter(_has_no_runner, _marked(job_id)))) and time.monotonic() < deadline:
+        for process in strays:
+            with suppress(psutil.Error):
                 process.kill()
 
 

@@ -29,7 +29,8 @@ class Recorder:
         self._changed = threading.Condition()
         self._pending: deque[tuple[int, str]] = deque(maxlen=_MOST_PENDING)
         self._pending_changes: dict[str, object] = {}
-        self._seq = self.shipped = claim.events[-1]["seq"]
+        self.seq = self.shipped = claim.events[-1]["seq"]
+        self._skipped = 0  # the last event that Redis never got
         self.bytes_written = 0
         self.lost_the_job = False
         self.has_ended = False
@@ -41,19 +42,19 @@ class Recorder:
     ) -> None:
         """`changes` are fields of the job; they are stored in one step with the event."""
         with self._changed:
-            entry = {"seq": self._seq + 1, "at": now(), "kind": kind, "text": text, "data": data}
+            entry = {"seq": self.seq + 1, "at": now(), "kind": kind, "text": text, "data": data}
             self._write({**entry, "changes": changes} if changes else entry)
             self._enqueue(entry, changes)
 
     def flush(self, seconds: float | None) -> bool:
         """False if Redis stayed away. The journal has it all, and the worker ships it later."""
         with self._changed:
-            return self._changed.wait_for(lambda: self.shipped == self._seq or self.lost_the_job, seconds)
+            return self._changed.wait_for(lambda: self.shipped == self.seq or self.lost_the_job, seconds)
 
-    def wait_until_shipped(self, seq: int) -> bool:
-        """False if that will never be."""
+    def wait_for_backlog(self, after: int, count: int) -> bool:
+        """Until Redis is `count` events past `after`, or lacks one of those. False if the job is lost."""
         with self._changed:
-            self._changed.wait_for(lambda: self.shipped >= seq or self.lost_the_job)
+            self._changed.wait_for(lambda: self.shipped >= after + count or self._skipped > after or self.lost_the_job)
             return not self.lost_the_job
 
     def _reconcile(self) -> None:
@@ -80,8 +81,8 @@ class Recorder:
         self.bytes_written += written
 
     def _enqueue(self, entry: Entry, changes: Mapping[str, object]) -> None:
-        self._seq = entry.pop("seq")
-        self._pending.append((self._seq, to_json(entry).decode()))
+        self.seq = entry.pop("seq")
+        self._pending.append((self.seq, to_json(entry).decode()))
         while len(self._pending) > 1 and sum(len(event) for _, event in self._pending) > _MOST_PENDING_CHARACTERS:
             self._pending.popleft()
         self._pending_changes |= changes
@@ -99,7 +100,10 @@ class Recorder:
                 time.sleep(_RETRY_PAUSE)
                 continue
             with self._changed:
-                self.shipped, self.lost_the_job = events[-1][0], not accepted
+                if accepted:
+                    self._skipped = events[0][0] - 1 if events[0][0] > self.shipped + 1 else self._skipped
+                    self.shipped = events[-1][0]
+                self.lost_the_job = not accepted
                 while self._pending and self._pending[0][0] <= self.shipped:
                     self._pending.popleft()
                 for name, value in changes.items():

@@ -75,9 +75,9 @@ class TlsConnection(redis.SSLConnection):
 
 
 class Connection:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, **options: Any) -> None:
         try:
-            self.redis: Any = redis.Redis.from_url(url, **CLIENT_OPTIONS)
+            self.redis: Any = redis.Redis.from_url(url, **CLIENT_OPTIONS | options)
         except ValueError:
             raise BadInput(
                 "CODING_JOBS_REDIS_URL is not usable; write it like rediss://:PASSWORD@host:6379/0."
@@ -89,6 +89,10 @@ class Connection:
     def _run(self, script: str, *args: str | float) -> Any:
         return self._scripts[script](args=args)
 
+    def _reads(self) -> Any:
+        """Several in one go. No transaction, since a Redis whose memory is full refuses all that is in one."""
+        return self.redis.pipeline(transaction=False)
+
     def open_connections(self, count: int) -> None:
         pool = self.redis.connection_pool
         for connection in [pool.get_connection() for _ in range(count)]:
@@ -96,10 +100,10 @@ class Connection:
 
     def wait_until_up(self) -> None:
         """The services start side by side. Redis also refuses commands while it loads its data."""
-        complain_at = time.monotonic() + _QUIET_SECONDS
+        complain_at, pause = time.monotonic() + _QUIET_SECONDS, 0.02
         while True:
             try:
-                return self._check_format()
+                return self.check_format()
             except redis.AuthenticationError:
                 raise Refused("Redis refuses the password; check CODING_JOBS_REDIS_URL.") from None
             except (redis.ConnectionError, redis.TimeoutError) as error:
@@ -108,10 +112,10 @@ class Connection:
                     raise Refused(f"The certificate of Redis is not trusted; {fix}.") from None
                 if time.monotonic() > complain_at:
                     print(f"Waiting for Redis: {error}", file=sys.stderr, flush=True)
-                    complain_at += 12 * _QUIET_SECONDS
-                time.sleep(0.02)
+                    complain_at, pause = complain_at + 12 * _QUIET_SECONDS, 0.5
+                time.sleep(pause)
 
-    def _check_format(self) -> None:
+    def check_format(self) -> None:
         stored = self.redis.get("cj:format")
         if stored is None:
             self.redis.setnx("cj:format", FORMAT_VERSION)

@@ -93,7 +93,7 @@ class JobStore(Connection):
 
     def abandoned_claim(self, job_id: str, worker: str) -> Claim | None:
         """The claim of a runner that `worker` knows to be dead, to finish the job with."""
-        fields, sealed_plan = self.redis.pipeline().hgetall(f"cj:job:{job_id}").get(f"cj:plan:{job_id}").execute()
+        fields, sealed_plan = self._reads().hgetall(f"cj:job:{job_id}").get(f"cj:plan:{job_id}").execute()
         if not sealed_plan or "_token" not in fields or (job := _job(fields)).worker != worker:
             return None
         return Claim(job, sealed_plan, json.loads(fields["_token"]), self.tail(job_id))
@@ -123,13 +123,13 @@ class JobStore(Connection):
 
     def get_all(self, job_ids: Sequence[str]) -> list[Job]:
         """Those that are still on record."""
-        with self.redis.pipeline(transaction=False) as batch:
+        with self._reads() as batch:
             for job_id in job_ids:
                 batch.hgetall(f"cj:job:{job_id}")
             return [_job(fields) for fields in batch.execute() if fields]
 
     def unfinished(self, job_ids: Sequence[str], owner: str | None = None) -> list[str]:
-        with self.redis.pipeline(transaction=False) as batch:
+        with self._reads() as batch:
             for job_id in job_ids:
                 batch.hmget(f"cj:job:{job_id}", "status", "owner")
             found = zip(job_ids, batch.execute(), strict=True)
@@ -157,7 +157,7 @@ class JobStore(Connection):
         self, statuses: Sequence[Status], limit: int, before: int | None, owner: str | None = None
     ) -> tuple[list[Job], int | None]:
         """Newest first, with the cursor of the next page if there is one."""
-        with self.redis.pipeline() as batch:
+        with self._reads() as batch:
             for name in [f"jobs:{status}" for status in set(statuses)] or ["jobs"]:
                 index = index_key(name, owner)
                 batch.zrevrangebyscore(index, f"({before or '+inf'}", 0, start=0, num=limit + 1, withscores=True)
@@ -166,7 +166,7 @@ class JobStore(Connection):
         return jobs, int(found[limit - 1][1]) if len(found) > limit else None
 
     def counts(self, owner: str | None = None) -> dict[Status, int]:
-        with self.redis.pipeline() as batch:
+        with self._reads() as batch:
             for status in get_args(Status):
                 batch.zcard(index_key(f"jobs:{status}", owner))
             return dict(zip(get_args(Status), batch.execute(), strict=True))

@@ -41,7 +41,7 @@ class WorkerStore(Connection):
         return bool(self._run("remove_worker", worker))
 
     def workers(self) -> list[Worker]:
-        names, batch = sorted(self.redis.smembers("cj:workers")), self.redis.pipeline().time()
+        names, batch = sorted(self.redis.smembers("cj:workers")), self._reads().time()
         for name in names:
             batch.hgetall(f"cj:worker:{name}").scard(f"cj:slots:{name}").hlen(f"cj:loans:{name}")
         (seconds, micros), *found = batch.execute()

@@ -17,6 +17,7 @@ from coding_jobs.models import Job
 from coding_jobs.store import Store
 from coding_jobs.workspace.worktree import remove_folder
 from coding_jobs_dispatcher.access import AdminsOnly
+from coding_jobs_dispatcher.capacity import require_disk
 from coding_jobs_dispatcher.fleet.uploads import BINARY_BODY, keep, received
 
 CopyName = Annotated[str, fastapi.Path(pattern=r"^[0-9a-f]{16}$")]
@@ -53,31 +54,37 @@ def _append(log: Path, entries: Path) -> None:
 
 
 def file_routes(home: Home, store: Store) -> APIRouter:
-    router = APIRouter(prefix="/jobs/{job_id}", dependencies=[AdminsOnly])
+    router = APIRouter(dependencies=[AdminsOnly])
 
     async def job_named(job_id: str) -> Job:
         return await asyncio.to_thread(lambda: store.get(store.resolve(job_id)))
 
-    @router.post("/log", openapi_extra=BINARY_BODY)
+    @router.get("/room")
+    def check_room() -> None:
+        """Fails while transfers are refused. Git does not pass the reason on."""
+        require_disk(home)
+
+    @router.post("/jobs/{job_id}/log", openapi_extra=BINARY_BODY)
     async def append_log(job_id: str, request: Request) -> None:
         job = await job_named(job_id)
         async with received(home, request) as entries:
             await asyncio.to_thread(_append, _log_copy(home, job.id), entries)
 
-    @router.put("/sessions/{name}", openapi_extra=BINARY_BODY)
+    @router.put("/jobs/{job_id}/sessions/{name}", openapi_extra=BINARY_BODY)
     async def put_session(job_id: str, name: CopyName, attempt: int, request: Request) -> None:
-        """A copy counts once the job's record names it. Those that it does not name are deleted."""
+        """A copy counts once the job's record names it. Names ascend, and those before that one are deleted."""
         folder = home.exchange / "sessions" / (await job_named(job_id)).id
         async with received(home, request) as archive:
             job = await job_named(job_id)
             if attempt != len(job.attempts) or job.ended:
                 return  # from a runner that has lost the job
+            of_job, _, named = (job.session_copy or "").partition("/sessions/")
             for old in folder.glob("*"):
-                if job.session_copy != f"{job.id}/sessions/{old.name}":
+                if of_job == job.id and old.name < named:
                     old.unlink(missing_ok=True)
             await asyncio.to_thread(keep, archive, folder / name)
 
-    @router.get("/sessions/{name}")
+    @router.get("/jobs/{job_id}/sessions/{name}")
     async def get_session(job_id: str, name: CopyName) -> FileResponse:
         if not (archive := home.exchange / "sessions" / (await job_named(job_id)).id / name).exists():
             raise NotFound("The dispatcher has no such copy of a session; resume the job to go on with a recap.")

@@ -1,10 +1,11 @@
 """Lets workers reach the dispatcher's private Redis on its own port, under its TLS. Redis asks for the password."""
 
 import asyncio
-import socket
 from pathlib import Path
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from coding_jobs.transport import notice_cuts
 
 
 class _Pipe(asyncio.Protocol):
@@ -53,7 +54,7 @@ def with_redis_relay(redis_socket: Path) -> type[asyncio.Protocol]:
             if client.is_closing():
                 return server.close()
             # A machine that vanishes closes nothing, and would keep its connections for good.
-            client.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            notice_cuts(client.get_extra_info("socket"))
             client.set_protocol(_Pipe(server))
             server.write(self._waiting)
             return client.resume_reading()

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from coding_jobs.home import Home
 from coding_jobs.store import OUTAGES, Claim, Store
 from coding_jobs_worker.verdict import CUT_OFF, LOST, Verdict
 
@@ -20,9 +21,10 @@ def clock() -> float:
 
 
 class Lease:
-    def __init__(self, store: Store, claim: Claim, claimed_at: float) -> None:
+    def __init__(self, home: Home, claim: Claim, claimed_at: float) -> None:
         assert claim.job.lease
-        self._store = store
+        # A connection that has died must be given up in time for another to be tried.
+        self._store = Store(home.redis_url(), socket_timeout=max(claim.job.lease / _RENEWALS, 2))
         self._claim = claim
         self._seconds = claim.job.lease
         self._renewed_at = claimed_at

@@ -2,19 +2,17 @@
 
 import threading
 import time
-from contextlib import suppress
 from itertools import takewhile
-from pathlib import Path
 
 from pydantic_core import to_json
 
-from coding_jobs.errors import CodingJobsError, Unreachable
+from coding_jobs.errors import CodingJobsError, Full, Unreachable
 from coding_jobs.journal import read_journal
 from coding_jobs.transport import Transport
 from coding_jobs_worker.recorder import Recorder
 
 _BACKLOG = 30  # fewer than Redis keeps of an ended job, so that a lost machine takes no event with it
-_MOST_BYTES = 8_000_000
+_MOST_BYTES = 2_000_000
 
 
 class LogSender:
@@ -30,32 +28,32 @@ class LogSender:
         threading.Thread(target=self._send_forever, daemon=True).start()
 
     def catch_up(self) -> None:
-        """Raises Unreachable. If the dispatcher refuses the log, the job goes on without it."""
+        """Raises Unreachable or Full. If the dispatcher refuses the log, the job goes on without it."""
         with self._one_at_a_time:
-            accepted, part = self._recorder.shipped, self._journal.with_suffix(".part")
+            accepted = self._recorder.shipped
             try:
                 while self._sent < accepted:
-                    last = self._write_next(part, accepted)
-                    self._transport.request("POST", f"/jobs/{self._job_id}/log", part)
+                    lines, last = self._next_part(accepted)
+                    self._transport.request("POST", f"/jobs/{self._job_id}/log", lines)
                     self._sent = last
-            except Unreachable:
+            except (Unreachable, Full):
                 raise
             except (CodingJobsError, OSError):
                 time.sleep(1)
-            finally:
-                part.unlink(missing_ok=True)
 
-    def _write_next(self, part: Path, accepted: int) -> int:
-        with part.open("wb") as file:
-            for entry in takewhile(lambda entry: entry["seq"] <= accepted, read_journal(self._journal, self._sent)):
-                entry.pop("changes", None)
-                file.write(to_json(entry) + b"\n")
-                if file.tell() > _MOST_BYTES:
-                    return int(entry["seq"])
-        return accepted
+    def _next_part(self, accepted: int) -> tuple[bytes, int]:
+        lines = bytearray()
+        for entry in takewhile(lambda entry: entry["seq"] <= accepted, read_journal(self._journal, self._sent)):
+            entry.pop("changes", None)
+            lines += to_json(entry) + b"\n"
+            if len(lines) > _MOST_BYTES:
+                return bytes(lines), entry["seq"]
+        return bytes(lines), accepted
 
     def _send_forever(self) -> None:
-        while self._recorder.wait_until_shipped(self._sent + _BACKLOG):
-            with suppress(Unreachable):
+        while self._recorder.wait_for_backlog(self._sent, _BACKLOG):
+            try:
                 self.catch_up()
+            except (Unreachable, Full):
+                time.sleep(0.3)
             time.sleep(0.05)

@@ -15,9 +15,7 @@ from coding_jobs.models import Job
 from coding_jobs.settings import load_settings
 from coding_jobs.store import Store
 from coding_jobs.workspace.lease import lease
-from coding_jobs.workspace.workspace import Workspace
-from coding_jobs_worker.fleet.late_work import keep_late_work, try_to_occupy, unsent_mark
-from coding_jobs_worker.process_tree import kill_strays
+from coding_jobs_worker.fleet.late_work import clear_out, keep_late_work, try_to_occupy, unsent_mark
 
 _PAUSE_SECONDS = 2
 _ROUNDS_BETWEEN_REMOVALS = 30
@@ -52,11 +50,8 @@ class Tidier:
         if not (lock := try_to_occupy(self._home, worktree_id)):
             return
         with lock:
-            if not (mark := unsent_mark(self._home, worktree_id)).exists():
-                return
-            job = Job.model_validate_json(mark.read_bytes())
-            if not self._store.is_placed_on(job.worker or "", job.id):
-                kill_strays(job.id, Workspace(self._home, job, {}).path)
+            job = clear_out(self._home, worktree_id)
+            if job and not self._store.is_placed_on(job.worker or "", job.id):
                 keep_late_work(self._home, self._store, worktree_id)
 
     def _remove_what_is_done_with(self) -> None:

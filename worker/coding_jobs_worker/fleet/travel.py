@@ -1,41 +1,33 @@
 """Brings a job's code and session to this machine, and gets them to the dispatcher before the record names them."""
 
 import asyncio
-import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import IO, TypeVar
 
-from coding_jobs.errors import CodingJobsError, NotFound, Unreachable
+from coding_jobs.errors import CodingJobsError, Full, NotFound, Unreachable
 from coding_jobs.exchange.places import localize
 from coding_jobs.exchange.remote import Remote
 from coding_jobs.exchange.work import fetch_work, send_work, take_in, tips
+from coding_jobs.git import GitError
 from coding_jobs.home import Home
 from coding_jobs.models import Changes, Job, Root
 from coding_jobs.plan import Plan
 from coding_jobs.store import Store, patiently
 from coding_jobs.transport import Transport
 from coding_jobs.workspace.workspace import Workspace, count_changes
+from coding_jobs_worker.debris import clear_debris
 from coding_jobs_worker.fleet.branches import claim_branches
-from coding_jobs_worker.fleet.late_work import keep_late_work, try_to_occupy, unsent_mark
+from coding_jobs_worker.fleet.late_work import clear_out, keep_late_work, mark_unsent, try_to_occupy, unsent_mark
 from coding_jobs_worker.fleet.log_sender import LogSender
 from coding_jobs_worker.progress import Progress
 from coding_jobs_worker.recorder import Recorder
 from coding_jobs_worker.sessions import pack_session, unpack_session
 
 _Value = TypeVar("_Value")
-
-
-def until_answered(call: Callable[[], _Value], give_up: Callable[[], bool] = lambda: False) -> _Value:
-    while True:
-        try:
-            return call()
-        except Unreachable:
-            if give_up():
-                raise
-            time.sleep(0.3)
+_RECORD_PATIENCE = 5
 
 
 class Travel:
@@ -60,6 +52,9 @@ class Travel:
             if not (lock := try_to_occupy(self._home, self._job.worktree_id)):
                 time.sleep(0.05)
             self._lock = lock
+        if self._lock:
+            clear_out(self._home, self._job.worktree_id)
+            clear_debris(self._home, self._job)
 
     def bring_code(self, dependencies: list[Job], is_stopped: Callable[[], bool]) -> list[Job]:
         """Returns the dependencies as they are on this machine."""
@@ -78,29 +73,32 @@ class Travel:
             take_in(self._remote, job, environment)
 
         if self._has_commits:
-            until_answered(bring, is_stopped)
+            self._until_answered(bring, is_stopped)
         return dependencies
 
     def settle_in(self, roots: list[Root], is_stopped: Callable[[], bool]) -> dict[str, object]:
         """Once the worktree is there. Returns changes to the job."""
         job, here = self._job.model_copy(update={"roots": roots}), self._home.machine_id
         if self._has_commits:
-            draft = self._home.save(f"{job.id}.unsent", job.model_dump_json())
-            draft.replace(unsent_mark(self._home, job.worktree_id))
-            until_answered(partial(self._send_code, roots), is_stopped)  # a base that was merged from dependencies
+            mark_unsent(self._home, job)
+            self._until_answered(
+                partial(self._send_code, roots), is_stopped
+            )  # a base that was merged from dependencies
         if job.session_copy and job.session_holder != here:
             archive = self._home.job_logs / f"{job.id}.session"
             with suppress(NotFound):  # then the agent gets a recap
-                until_answered(partial(self._transport.download, f"/jobs/{job.session_copy}", archive), is_stopped)
+                self._until_answered(
+                    partial(self._transport.download, f"/jobs/{job.session_copy}", archive), is_stopped
+                )
                 unpack_session(self._home, job, self._plan, archive)
                 archive.unlink()
         return {"holder": here, "session_holder": here}
 
     def send(self, roots: list[Root]) -> dict[str, object]:
         """Waits for the dispatcher, however long. Returns changes to the job."""
-        until_answered(partial(self._send_code, roots))
+        self._until_answered(partial(self._send_code, roots))
         try:
-            return until_answered(self._send_session)
+            return self._until_answered(self._send_session, waits_for_room=False)
         except (CodingJobsError, OSError) as error:
             self._progress.warn(f"The session stays on {self._job.worker}, so elsewhere a resume gets a recap: {error}")
             return {"session_copy": None}
@@ -112,8 +110,10 @@ class Travel:
             changes = self._send_session()  # first, so that the conversation never tells of work that the files lack
             workspace, size = Workspace(self._home, self._job, self._plan.host_environment), Changes()
             for root in workspace.roots if self._has_commits else []:
-                root.commit = workspace.latest(root)
-                size += count_changes(workspace.repository(root), root.base, root.commit)
+                repository, latest = workspace.repository(root), workspace.latest(root)
+                if repository.resolve(f"{latest}^{{tree}}") != repository.resolve(f"{tips([root])[0]}^{{tree}}"):
+                    root.commit = latest
+                size += count_changes(repository, root.base, root.commit or root.base)
             self._send_code(workspace.roots)
             return {**changes, "roots": workspace.roots, "changes": size}
 
@@ -121,17 +121,22 @@ class Travel:
         with suppress(CodingJobsError, OSError):
             changes = await asyncio.to_thread(snapshot)
         life = self._progress.last_sign_of_life
-        self._progress.say("note", "", {**data, "checkpoint": bool(changes)}, **changes)
+        self._progress.say("note", "", {**data, "checkpoint": bool(changes)}, **changes, attempts=self._job.attempts)
         self._progress.last_sign_of_life = life  # it is no sign of the agent's
+        saved = self._job.model_copy()
+        if changes and self._has_commits and await asyncio.to_thread(self._recorder.flush, _RECORD_PATIENCE):
+            with suppress(OSError):
+                if not self._recorder.lost_the_job:
+                    mark_unsent(self._home, saved)
 
     def send_log(self) -> None:
         self._recorder.flush(None)
-        until_answered(self._log.catch_up)
+        self._until_answered(self._log.catch_up)
 
     def leave(self, is_saved: bool) -> None:
         """After the attempt's last event. `is_saved`: the record has all that is in the worktree."""
         self._recorder.flush(None)
-        with suppress(Unreachable):
+        with suppress(Unreachable, Full):
             self._log.catch_up()
         if self._lock and (self._recorder.lost_the_job or not is_saved):
             keep = partial(keep_late_work, self._home, self._store, self._job.worktree_id, self._plan.host_environment)
@@ -140,13 +145,32 @@ class Travel:
         elif self._lock:
             unsent_mark(self._home, self._job.worktree_id).unlink(missing_ok=True)
 
+    def _until_answered(
+        self, call: Callable[[], _Value], give_up: Callable[[], bool] = lambda: False, waits_for_room: bool = True
+    ) -> _Value:
+        has_told = False
+        while True:
+            try:
+                try:
+                    return call()
+                except GitError:
+                    self._transport.request("GET", "/room")  # which fails too, if the dispatcher is the cause
+                    raise
+            except (Unreachable, Full) as error:
+                if give_up() or (isinstance(error, Full) and not waits_for_room):
+                    raise
+                if isinstance(error, Full) and not has_told:
+                    self._progress.say("note", f"waiting: {error}")
+                    has_told = True
+                time.sleep(0.3)
+
     def _send_code(self, roots: list[Root]) -> None:
         if self._has_commits and (commits := tips(roots)) != self._sent:
             send_work(self._remote, roots, commits)
             self._sent = commits
 
     def _send_session(self) -> dict[str, object]:
-        job, name = self._job, os.urandom(8).hex()
+        job, name = self._job, f"{self._recorder.seq:016x}"
         archive, heard = self._home.job_logs / f"{job.id}.{name}", job.orders_delivered
         try:
             if not job.session_id or not pack_session(self._home, job, self._plan, archive):

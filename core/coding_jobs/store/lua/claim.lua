@@ -12,7 +12,6 @@ if get(id, '_token') ~= token then
   put_encoded(id, {reason = 'null'})
   if not get(id, 'started_at') then put(id, 'started_at', at) end
   redis.call('ZREM', 'cj:unclaimed', id)
-  if get(id, 'lease') then redis.call('ZADD', 'cj:leases', clock() + get(id, 'lease'), id) end
   if get(id, '_usual_route') then -- it has arrived where it was moved to
     put(id, '_route', get(id, '_usual_route'))
     redis.call('HDEL', job_key(id), '_usual_route')
@@ -22,6 +21,7 @@ if get(id, '_token') ~= token then
 elseif get(id, 'status') ~= 'running' then
   return nil
 end
+if get(id, 'lease') then redis.call('ZADD', 'cj:leases', clock() + get(id, 'lease'), id) end
 return {
   redis.call('HGETALL', job_key(id)), redis.call('GET', 'cj:plan:' .. id),
   redis.call('XRANGE', 'cj:events:' .. id, '-', '+'),

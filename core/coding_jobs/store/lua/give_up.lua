@@ -11,6 +11,7 @@ local function take(id, goes_on)
     return end_as(id, 'orphaned', 'lost', silent .. '; if it comes back, its work is kept on a side ref.', at)
   end
   put(id, 'reason', 'failover')
+  redis.call('HSET', 'cj:worker:' .. get(id, 'worker'), 'missed', 1) -- or it would be first choice, having the worktree
   put_encoded(id, {request = 'null'})
   add_status_event(id, 'queued', 'queued again, to go on from its last checkpoint: ' .. silent, at)
   release(id, at)

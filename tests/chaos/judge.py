@@ -1,0 +1,123 @@
+"""Holds what the fleet says against the jobs' own marks, the webhook's posts, the process table and git."""
+
+import subprocess
+from collections import Counter
+from contextlib import suppress
+
+import psutil
+
+from tests.chaos.work import LINES
+from tests.support.waiting import until
+
+
+class Judge:
+    def __init__(self, lab, laptop, work, lines, receiver):
+        self._lab, self._laptop, self._work, self._lines, self._receiver = lab, laptop, work, lines, receiver
+        self._jobs = {}
+
+    def violations(self, is_done):
+        yield from self._processes_left() if is_done else ["The work came to a standstill."]
+        job_ids = [job_id for line in self._lines.values() for job_id in line]
+        self._jobs = {job["id"]: job for job in self._laptop.api.look_up(job_ids)}
+        self._bring_back()
+        for check in (self._lost, self._repeated, self._unsaved, self._logs, self._notices, self._repositories):
+            yield from check()
+        yield from (f"Two agents shared a worktree: {marks}" for marks in self._work.marks("crowded").values())
+        yield from (f"Our own code crashed; see {log.name} of {log.parent}." for log in self._lab.complaints())
+
+    def figures(self):
+        jobs, posts = self._jobs.values(), Counter(post.headers["webhook-id"] for post in self._receiver.posts)
+        return {
+            "jobs, with resumes": len(jobs),
+            "endings": dict(Counter(" ".join(filter(None, [job["status"], job["reason"]])) for job in jobs)),
+            "further attempts of failover jobs": sum(len(job["attempts"][1:]) for job in jobs),
+            "runs of an agent": sum(map(len, self._work.marks("started").values())),
+            "side refs": sum(len(job["late_commits"]) for job in jobs),
+            "notices": len(posts),
+            "notices that came again, with the same id": sum(count > 1 for count in posts.values()),
+        }
+
+    def _leftovers(self):
+        """An idle worker has a zygote, a keeper and a spare runner."""
+        found = []
+        for name, worker in self._lab.workers.items():
+            with suppress(psutil.Error):
+                running = [each for each in worker.machine.host.processes() if each.pid != worker.process.pid]
+                commands = [each.cmdline() for each in running]
+                found += [(name, words) for words in commands] if len(commands) > 3 else []
+                found += [(name, words) for words in commands if "coding_jobs_worker.zygote" not in words]
+            found += [(name, mark.name) for mark in worker.machine.home.job_logs.glob("*.unsent")]
+        return found
+
+    def _processes_left(self):
+        try:
+            until(lambda: not self._leftovers())
+        except AssertionError:
+            yield f"Processes or unsent work are left: {self._leftovers()}"
+
+    def _bring_back(self):
+        """As the client's `show` does."""
+        self._laptop.cli("wait", *self._jobs, "--timeout", 600, "--json", code=None)
+
+    def _files_at(self, ref):
+        listing = ["git", "ls-tree", "--name-only", ref]
+        return subprocess.run(listing, cwd=self._laptop.repo, capture_output=True, text=True).stdout.split()
+
+    def _lost(self):
+        finished = self._work.marks("finished")
+        for task in self._work.tasks:
+            job = self._jobs[self._lines[task][-1]] if task in self._lines else None
+            if not job or job["status"] != "succeeded":
+                yield f"{task} was not done: {job and (job['id'], job['status'], job['phase'], job['waiting_for'])}"
+            elif not finished[job["id"]] or {"done", finished[job["id"]][-1].file} - {*self._files_at(job["branch"])}:
+                yield f"{task} is said to be done by {job['id']}, but its mark or its files on the client are missing."
+
+    def _repeated(self):
+        for job_id, marks in self._work.marks("started").items():
+            if not (job := self._jobs.get(job_id)):
+                yield f"{job_id} ran, but nobody asked for it."
+            elif len(marks) > (len(job["attempts"]) if self._work.tasks[marks[0].task]["failover"] else 1):
+                yield f"{job_id} ran {len(marks)} times."
+
+    def _unsaved(self):
+        """Whatever any run wrote is in its task's branch, or on a side ref, on the client."""
+        wrote = self._work.marks("wrote")
+        for line in self._lines.values():
+            refs = [self._jobs[line[-1]]["branch"]]
+            for job_id in line:
+                late = range(len(self._jobs[job_id]["late_commits"]))
+                refs += [f"refs/coding-jobs/late/{job_id}/{number + 1}" for number in late]
+            if missing := {mark.file for each in line for mark in wrote[each]} - {
+                name for ref in refs for name in self._files_at(ref)
+            }:
+                yield f"The work {missing} of {line} is in no branch or side ref."
+
+    def _logs(self):
+        """A machine that is lost can take a job's latest lines along, so only whole runs are counted."""
+        for job in self._jobs.values():
+            events = list(self._laptop.api.events(job["id"], follow=False)) if job["finished_at"] else []
+            numbers, last_run = [event["seq"] for event in events], []
+            for event in events:
+                last_run = [] if event["text"].startswith("running on") else [*last_run, *event["text"].split("\n")]
+            if numbers != sorted(set(numbers)):
+                yield f"The events of {job['id']} are doubled or out of order."
+            lines = [line for line in last_run if line.startswith("line ")]
+            if job["status"] == "succeeded" and lines != [f"line {number + 1}" for number in range(LINES)]:
+                yield f"The log of {job['id']} has the lines {lines}."
+
+    def _notices(self):
+        told = {(post.json["data"]["job_id"], post.json["data"]["status"]) for post in self._receiver.posts}
+        ended = {(job["id"], job["status"]) for job in self._jobs.values() if job["finished_at"]}
+        yield from (f"The notices and the endings differ in {each}." for each in told ^ ended)
+
+    def _repositories(self):
+        folders = [self._laptop.repo / ".git", *self._lab.hub.home.exchange.glob("repositories/*/[!.]*")]
+        folders += [
+            each for name in self._lab.workers for each in self._lab.machine(name).home.repositories.glob("*/[!.]*")
+        ]
+        for folder in folders:
+            checked = subprocess.run(
+                ["git", f"--git-dir={folder}", "fsck", "--no-dangling"], capture_output=True, text=True
+            )
+            if checked.returncode:
+                yield f"git fsck fails in {folder}: {checked.stdout[:500]} {checked.stderr[:500]}"

@@ -1,0 +1,137 @@
+"""One run: a user submits every task and resumes what a fault has ended, while the faults go on."""
+
+import base64
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from random import Random
+from typing import NamedTuple
+
+from coding_jobs.errors import Full, Unreachable
+from coding_jobs.exchange.remote import Remote
+from coding_jobs.exchange.sending import send_sources
+from coding_jobs.sources import Sources
+from coding_jobs.transport import Transport
+from tests.chaos.faults import LEASE, LOST_AFTER, Saboteur, endless_faults
+from tests.chaos.judge import Judge
+from tests.chaos.work import Work
+from tests.support.lab import open_lab
+from tests.support.receiver import Receiver
+
+WORKERS, SLOTS = ["a", "b", "c"], 4
+_STALL_SECONDS = 150
+_MOST_UNFINISHED = 30
+
+
+class Outcome(NamedTuple):
+    figures: dict
+    violations: list
+
+
+class User:
+    """Knows of an ending only by its notice. Asks again, with the same key, while the fleet refuses or is away."""
+
+    def __init__(self, laptop, work, receiver):
+        self._transport, self._laptop, self._receiver = Transport(laptop.home), laptop, receiver
+        self._waiting, self._work = list(work.tasks), work
+        self.lines = {}  # task -> its jobs, each a resume of the one before
+        self.succeeded = set()
+        self.refusals = self._least = 0
+        self.may_start = 0  # tasks, so that the work lasts as long as the faults
+
+    def run(self):
+        sources = Sources({"repo": str(self._laptop.repo)})
+        send_sources(Remote(self._transport, environment=self._laptop.env), sources, {})
+        self._sources = sources.described
+        threading.Thread(target=self._work_forever, daemon=True).start()
+
+    def start_one_more(self):
+        """For a fault that has nothing to hit. False once all tasks are done."""
+        self._least = len(self.lines) + 1
+        return len(self.succeeded) < len(self._work.tasks)
+
+    def _ask(self, path, body):
+        submitter = {**body.get("submitter", {}), "machine": self._laptop.home.machine_id, "origin": "chaos"}
+        while True:
+            with suppress(Full, Unreachable):
+                return self._transport.request("POST", path, {**body, "submitter": submitter})["id"]
+            self.refusals += 1
+            time.sleep(0.3)
+
+    def _work_forever(self):
+        read, handled = 0, set()
+        while len(self.succeeded) < len(self._work.tasks):
+            most = min(max(self.may_start, self._least), len(self.succeeded) + _MOST_UNFINISHED)
+            if self._waiting and len(self.lines) < most:
+                task = self._waiting.pop(0)
+                spec = {**self._work.tasks[task], "key": task, "notify": ["hook"]}
+                self.lines[task] = [self._ask("/jobs", {**spec, "submitter": {"sources": self._sources}})]
+            else:
+                time.sleep(0.05)
+            posts = self._receiver.posts[read:]
+            read += len(posts)
+            for notice in (post.json["data"] for post in posts):
+                task, job_id = notice["summary"].split()[0], notice["job_id"]
+                if notice["status"] == "succeeded":
+                    self.succeeded.add(task)
+                elif job_id not in handled:
+                    self.lines[task].append(self._ask(f"/jobs/{job_id}/resume", {"key": job_id, "name": task}))
+                handled.add(job_id)
+
+
+def _listening_receiver(lab):
+    """On the hub's loopback, where the dispatcher reaches it."""
+    with lab.hub_host.entered():
+        receiver = Receiver()
+    secret = base64.b64encode(b"made up for this test").decode()
+    lab.configure(f'notify.hook = {{ webhook = "{receiver.url}/", secret = "{secret}" }}\n')
+    return receiver
+
+
+def _go_through_faults(user, work, saboteur, faults, wanted, report):
+    """Faults are spread by the progress of the work. Returns whether all of that was done."""
+    total, upcoming, finished, progressed_at = len(work.tasks), next(faults), 0, time.monotonic()
+    begun = 0
+    while len(user.succeeded) < total or not saboteur.is_idle() or len(saboteur.done) < wanted:
+        if (now_finished := len(user.succeeded)) > finished:
+            if now_finished // 50 > finished // 50:
+                report(f"{now_finished} of {total} tasks done, after {len(saboteur.done)} faults")
+            finished, progressed_at = now_finished, time.monotonic()
+        if time.monotonic() - progressed_at > _STALL_SECONDS:
+            return False
+        owed = wanted + saboteur.misses
+        is_due = begun < owed and begun <= owed * finished / (0.85 * total) and user.lines
+        if is_due and saboteur.try_to_begin(upcoming):
+            begun, upcoming = begun + 1, next(faults)
+        user.may_start = total * (begun + 1) / (owed + 1) + SLOTS
+        time.sleep(0.05)
+    return True
+
+
+def run_chaos(playground, seed, jobs, faults, report=lambda line: None):
+    folder = playground / f"chaos-{seed}"
+    folder.mkdir()
+    work, began = Work(folder, Random(seed), jobs), time.monotonic()
+    settings = f"lease = {LEASE}\nlost_after = {LOST_AFTER}\ncheckpoint_every = 2\n"
+    with open_lab(playground, WORKERS, SLOTS, settings, disk_size="600m") as lab, _listening_receiver(lab) as receiver:
+        user = User(laptop := lab.client(), work, receiver)
+        user.run()
+        saboteur = Saboteur(lab, user.start_one_more)
+        is_done = _go_through_faults(user, work, saboteur, endless_faults(Random(seed), WORKERS), faults, report)
+        seconds = time.monotonic() - began
+        judge = Judge(lab, laptop, work, user.lines, receiver)
+        violations = [*saboteur.errors, *judge.violations(is_done)]
+        for name in ("hub", *WORKERS):
+            (folder / f"{name}.log").write_bytes(lab.service(name).log.read_bytes())
+        figures = {
+            "seed": seed,
+            "tasks": jobs,
+            "seconds": round(seconds),
+            "faults": len(saboteur.done),
+            "faults by kind": dict(Counter(fault.kind for fault in saboteur.done)),
+            "faults longer than the lease": sum(fault.seconds >= LEASE for fault in saboteur.done),
+            "requests that were refused or unanswered": user.refusals,
+            **judge.figures(),
+        }
+    return Outcome(figures, violations)
