@@ -36,7 +36,8 @@ def celery_app(home: Home) -> Celery:
         broker_connection_timeout=NOTICING_A_CUT["socket_connect_timeout"],
         broker_connection_retry_on_startup=True,
         task_ignore_result=True,
-        task_publish_retry=False,
+        # Once more, since a pooled connection may be from before a restart of Redis.
+        task_publish_retry_policy={"max_retries": 1, "interval_start": 0, "interval_step": 0},
         worker_prefetch_multiplier=1,
         worker_send_task_events=True,
     )

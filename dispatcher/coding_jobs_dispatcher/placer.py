@@ -1,15 +1,15 @@
 """Gives ready jobs to workers, and takes back what was given and never claimed, or whose runner is lost."""
 
-import logging
 import time
 
 from coding_jobs.doorbell import celery_app, ring
 from coding_jobs.home import Home
+from coding_jobs.outage_log import outage_log
 from coding_jobs.store import Store
 from coding_jobs_dispatcher.configuration import Configuration
 
 _SWEEP_SECONDS = 2
-_log = logging.getLogger(__name__)
+_log = outage_log(__name__)
 
 
 class Placer:

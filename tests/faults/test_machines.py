@@ -29,18 +29,6 @@ def processes_in(lab, name, job_id):
     return [each for each in psutil.process_iter(["cwd"]) if Path(each.info["cwd"] or "/").is_relative_to(worktree)]
 
 
-def start_on(lab, name, laptop, *arguments, **options):
-    """Without binding the job to that worker, as --on would."""
-    others = [other for other in lab.workers if other != name]
-    for other in others:
-        lab.hub.api.tell_worker(other, "drain", {})
-    job_id = laptop.start(*arguments, **options)
-    until(lambda: lab.store.get(job_id).worker)
-    for other in others:
-        lab.hub.api.tell_worker(other, "drain", {"undo": True})
-    return job_id
-
-
 def late_file(laptop, job_id, name):
     until(lambda: laptop.show(job_id)["late_commits"])
     ref = f"refs/coding-jobs/late/{job_id}/1"
@@ -175,7 +163,7 @@ def test_a_cut_off_failover_job_stops_before_its_successor_starts_from_the_check
     first, second = new_gate(), new_gate()
     alone = f"exec 9> {tmp_path}/lock; flock -n 9 || exit 9"
     script = f"{alone}; if [ -e saved ]; then ls; else trap '' TERM; touch saved; {first}; touch unsaved; {second}; fi"
-    job_id = start_on(lab, "a", laptop, script, "--failover")
+    job_id = lab.start_on("a", laptop, script, "--failover")
     until(lambda: laptop.show(job_id)["changes"]["files"])
     with lab.cut_off("a"):
         first.open()
@@ -186,7 +174,7 @@ def test_a_cut_off_failover_job_stops_before_its_successor_starts_from_the_check
 
 
 def test_a_failover_job_goes_on_when_its_machine_shuts_down_with_the_time_that_it_has_left(lab, laptop, new_gate):
-    job_id = start_on(lab, "a", laptop, f"[ -e saved ] || {{ touch saved; {(gate := new_gate())}; }}", "--failover")
+    job_id = lab.start_on("a", laptop, f"[ -e saved ] || {{ touch saved; {(gate := new_gate())}; }}", "--failover")
     gate.wait()
     until(lambda: laptop.show(job_id)["attempts"][0]["agent_seconds"])
     laptop.runner(job_id).terminate()
@@ -198,7 +186,7 @@ def test_a_real_agent_fails_over_with_its_conversation_and_checkpoints_leave_its
     here, there = lab.machine("a").model, lab.machine("b").model
     here.script(Run("echo marmalade | tee notes.txt"), hold := Hold())
     there.script(Run("cat notes.txt > copy.txt"), Say("Carried on."))
-    job_id = start_on(lab, "a", laptop, "Remember the word quince.", "--failover", agent="claude-code")
+    job_id = lab.start_on("a", laptop, "Remember the word quince.", "--failover", agent="claude-code")
     assert hold.reached.wait(60)
     root = laptop.show(job_id)["roots"][0]
     index, seen = Path(root["admin_dir"], "index"), lab.store.tail(job_id)[-1]["seq"]
@@ -269,7 +257,7 @@ def test_with_the_dispatchers_disk_full_new_jobs_are_refused_and_running_ones_lo
 
 
 def test_with_a_workers_disk_full_it_takes_no_job_and_work_that_it_could_not_save_is_resumed(lab, laptop, new_gate):
-    job_id = start_on(lab, "a", laptop, f"echo 1 > one; {(gate := new_gate())}")
+    job_id = lab.start_on("a", laptop, f"echo 1 > one; {(gate := new_gate())}")
     gate.wait()
     with lab.disk_full("a"):
         gate.open()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
@@ -61,6 +62,17 @@ class Lab(Fleet):
 
     def service(self, name):
         return self.dispatcher if name == "hub" else self.workers[name]
+
+    def start_on(self, name, laptop, *arguments, **options):
+        """Without binding the job to that worker, as --on would."""
+        others = [other for other in self.workers if other != name]
+        for other in others:
+            self.hub.api.tell_worker(other, "drain", {})
+        job_id = laptop.start(*arguments, **options)
+        until(lambda: self.store.get(job_id).worker)
+        for other in others:
+            self.hub.api.tell_worker(other, "drain", {"undo": True})
+        return job_id
 
     def redis_process(self):
         def find():
@@ -135,9 +147,9 @@ class Lab(Fleet):
             patiently(lambda: self.store.redis.config_set("maxmemory", 0))
 
     def complaints(self):
-        """The logs in which our own code has crashed."""
+        """The logs in which our own code has crashed. Celery's does, on a malformed message."""
         logs = [service.log for service in (self.dispatcher, *self.workers.values())]
-        return [log for log in logs if "Traceback" in log.read_text(errors="replace")]
+        return [log for log in logs if re.search(r'File ".*/coding_jobs\w*/', log.read_text(errors="replace"))]
 
 
 @contextmanager

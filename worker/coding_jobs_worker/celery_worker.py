@@ -1,24 +1,26 @@
 """The Celery side of a worker: the one task, the heartbeat, and what Flower sees and does."""
 
-import logging
 import os
 import signal
 import sys
 import threading
 import time
+import warnings
+from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
 from celery.concurrency.thread import TaskPool
-from celery.exceptions import Ignore
+from celery.exceptions import CPendingDeprecationWarning, Ignore, OperationalError
 from celery.signals import worker_ready
 from celery.worker.control import control_command
 
 from coding_jobs.doorbell import TASK_NAME, celery_app, flower_event, queue_of, ring
 from coding_jobs.errors import Refused
 from coding_jobs.home import Home
+from coding_jobs.outage_log import outage_log
 from coding_jobs.settings import MAX_SLOTS, RepoSettings, load_settings
-from coding_jobs.store import Placement, Store, patiently
+from coding_jobs.store import OUTAGES, Placement, Store, patiently
 from coding_jobs.store.jobs import JOB_ID
 from coding_jobs.store.workers import HEARTBEAT_SECONDS
 from coding_jobs_worker.errands.desk import ErrandDesk
@@ -28,7 +30,7 @@ from coding_jobs_worker.zygote_client import Zygote
 
 _PROGRESS_SECONDS = 1
 _STARTING = {"problem": "It is starting."}
-_log = logging.getLogger(__name__)
+_log = outage_log(__name__)
 
 
 def _start_afresh() -> NoReturn:
@@ -79,8 +81,8 @@ class CeleryWorker:
             self._awaits_own_message = False
             if isinstance(job_id, str) and JOB_ID.fullmatch(job_id) and (job := self._watcher.see_through(job_id)):
                 kind, fields = flower_event(job)
-                with self._telling_flower:
-                    task.send_event(kind, retry=False, **fields)
+                with self._telling_flower, suppress(OperationalError, *OUTAGES):
+                    task.send_event(kind, **fields)
             raise Ignore  # or Celery would report the task as a success, however the job ended
 
         @control_command(variadic="task_id")
@@ -92,6 +94,7 @@ class CeleryWorker:
 
         @worker_ready.connect(weak=False)
         def begin(**_: object) -> None:
+            warnings.simplefilter("ignore", CPendingDeprecationWarning)  # on late acknowledgement, which is off
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, signal.SIG_DFL)  # there is nothing to wind down
             threading.Thread(target=self._report_forever, daemon=True).start()

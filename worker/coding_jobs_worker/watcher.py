@@ -5,18 +5,18 @@ getting it back means that both are gone, whichever worker started them and howe
 """
 
 import fcntl
-import logging
 import time
 from collections import Counter
 
 from coding_jobs.errors import NotFound
 from coding_jobs.home import Home
 from coding_jobs.models import Job
+from coding_jobs.outage_log import outage_log
 from coding_jobs.store import OUTAGES, Store
 from coding_jobs_worker.zygote_client import Zygote
 
 _LAUNCH_TRIES = 3
-_log = logging.getLogger(__name__)
+_log = outage_log(__name__)
 
 
 class Watcher:

@@ -12,10 +12,14 @@ _HEAD_START_SECONDS = 0.06  # for a job, before we compete with it by forking ag
 
 def main(worker: str) -> None:
     gc.disable()  # a collection would touch every object, and so copy the pages that the runners share
+    from coding_jobs.errors import CodingJobsError
     from coding_jobs_worker.attempt import Machine
     from coding_jobs_worker.keeper import keep
 
-    machine = Machine.load(worker)
+    try:
+        machine = Machine.load(worker)
+    except CodingJobsError:  # the worker meets the same, and says so
+        return
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

@@ -1,6 +1,7 @@
 """Connecting to Redis, running our scripts, and the encoding of what is stored."""
 
 import json
+import os
 import socket
 import ssl
 import sys
@@ -18,6 +19,7 @@ from coding_jobs.models import FORMAT_VERSION
 
 LONGEST_BLOCK = 5.0
 _QUIET_SECONDS = 5
+_NAME_THE_COPY = "copy it there, or name your copy in CODING_JOBS_REDIS_URL"
 # A cut network sends no word, so without these a connection would wait for many minutes.
 NOTICING_A_CUT: dict[str, Any] = {"socket_connect_timeout": 3, "socket_timeout": LONGEST_BLOCK + 10}
 # redis-py's own socket timeout would cut a blocking read short.
@@ -82,6 +84,9 @@ class Connection:
             raise BadInput(
                 "CODING_JOBS_REDIS_URL is not usable; write it like rediss://:PASSWORD@host:6379/0."
             ) from None
+        for name, path in self.redis.connection_pool.connection_kwargs.items():
+            if name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile") and not os.path.exists(path):
+                raise Refused(f"Redis needs {path}, which is not on this machine; {_NAME_THE_COPY}.")
         if url.startswith("rediss:"):
             self.redis.connection_pool.connection_class = TlsConnection
         self._scripts = {name: self.redis.register_script(_SHARED + source) for name, source in _SOURCES.items()}

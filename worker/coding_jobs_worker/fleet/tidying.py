@@ -1,6 +1,5 @@
 """Looks after this machine's worktrees of jobs that have gone on, or been dealt with, elsewhere."""
 
-import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from coding_jobs.exchange.work import retire_worktree
 from coding_jobs.home import Home
 from coding_jobs.landing.clean_up import old_files
 from coding_jobs.models import Job
+from coding_jobs.outage_log import outage_log
 from coding_jobs.settings import load_settings
 from coding_jobs.store import Store
 from coding_jobs.workspace.lease import lease
@@ -19,7 +19,7 @@ from coding_jobs_worker.fleet.late_work import clear_out, keep_late_work, try_to
 
 _PAUSE_SECONDS = 2
 _ROUNDS_BETWEEN_REMOVALS = 30
-_log = logging.getLogger(__name__)
+_log = outage_log(__name__)
 
 
 @contextmanager
