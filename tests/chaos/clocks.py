@@ -24,7 +24,7 @@ def _seconds_until(conditions, began):
 def _lose_machine(lab, laptop, gates):
     plain, moving = next(gates), next(gates)
     staying = lab.start_on("a", laptop, plain)
-    lab.start_on("a", laptop, moving, "--failover")
+    lab.start_on("a", laptop, moving, failover=True)
     plain.wait()
     moving.wait()
 
@@ -48,7 +48,7 @@ def _lose_machine(lab, laptop, gates):
 
 
 def _lose_runner(lab, laptop, gates, with_machine):
-    job_id = laptop.start(f"echo 1 > one; {(gate := next(gates))}", "--on", "a")
+    job_id = laptop.submit(f"echo 1 > one; {(gate := next(gates))}", on="a")
     gate.wait()
     if with_machine:
         with lab.powered_off("a"):

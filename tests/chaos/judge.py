@@ -7,7 +7,7 @@ from contextlib import suppress
 import psutil
 
 from tests.chaos.work import LINES
-from tests.support.waiting import until
+from tests.support.lab import eventually
 
 
 class Judge:
@@ -51,7 +51,7 @@ class Judge:
 
     def _processes_left(self):
         try:
-            until(lambda: not self._leftovers())
+            eventually(lambda: not self._leftovers())
         except AssertionError:
             yield f"Processes or unsent work are left: {self._leftovers()}"
 

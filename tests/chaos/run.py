@@ -68,7 +68,7 @@ class User:
                 spec = {**self._work.tasks[task], "key": task, "notify": ["hook"]}
                 self.lines[task] = [self._ask("/jobs", {**spec, "submitter": {"sources": self._sources}})]
             else:
-                time.sleep(0.05)
+                time.sleep(0.1)
             posts = self._receiver.posts[read:]
             read += len(posts)
             for notice in (post.json["data"] for post in posts):
@@ -105,7 +105,7 @@ def _go_through_faults(user, work, saboteur, faults, wanted, report):
         if is_due and saboteur.try_to_begin(upcoming):
             begun, upcoming = begun + 1, next(faults)
         user.may_start = total * (begun + 1) / (owed + 1) + SLOTS
-        time.sleep(0.05)
+        time.sleep(0.1)
     return True
 
 

@@ -26,9 +26,9 @@ def lab(shared_lab):
         shared_lab.hub.api.tell_worker(name, "drain", {"undo": True})
 
 
-@pytest.fixture
-def laptop(lab):
-    return lab.client()
+@pytest.fixture(scope="module")
+def laptop(shared_lab):
+    return shared_lab.client()
 
 
 @pytest.fixture

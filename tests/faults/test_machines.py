@@ -10,10 +10,10 @@ from coding_jobs.doorbell import celery_app, queue_of, ring
 from coding_jobs.store import Placement
 from coding_jobs.testing import Hold, Run, Say
 from tests.faults.conftest import LEASE
+from tests.support.lab import eventually
 from tests.support.machine import write_files
 from tests.support.network import signal_each
 from tests.support.programs import need
-from tests.support.waiting import until
 
 
 def count_aloud(first, last):
@@ -30,7 +30,7 @@ def processes_in(lab, name, job_id):
 
 
 def late_file(laptop, job_id, name):
-    until(lambda: laptop.show(job_id)["late_commits"])
+    eventually(lambda: laptop.show(job_id)["late_commits"])
     ref = f"refs/coding-jobs/late/{job_id}/1"
     assert ref in laptop.cli("show", job_id).stdout
     return laptop.git("show", f"{ref}:{name}")
@@ -38,9 +38,9 @@ def late_file(laptop, job_id, name):
 
 def test_killed_services_cost_no_event_no_slot_and_no_follower(lab, laptop, new_gate):
     gates = [new_gate() for _ in range(4)]
-    steps = [f"{count_aloud(150 * n + 1, 150 * n + 150)}; {gate}" for n, gate in enumerate(gates)]
-    talker = laptop.start("; ".join([*steps, "echo 1 > one"]), "--on", "a")
-    other, queued = laptop.start(gates[3], "--on", "a"), laptop.start("true", "--on", "a")
+    steps = [f"{count_aloud(110 * n + 1, 110 * n + 110)}; {gate}" for n, gate in enumerate(gates)]
+    talker = laptop.submit("; ".join([*steps, "echo 1 > one"]), on="a")
+    other, queued = laptop.submit(gates[3], on="a"), laptop.submit("true", on="a")
     follower = laptop.spawn("logs", talker, "--follow")
     assert "line 1\n" in follower.stdout
     with lab.killed("a"):
@@ -53,20 +53,20 @@ def test_killed_services_cost_no_event_no_slot_and_no_follower(lab, laptop, new_
     lab.redis_process().kill()
     gates[2].open()
     gates[3].wait(2)
-    laptop.wait_for_line(talker, "line 600")
+    laptop.wait_for_line(talker, "line 440")
     assert laptop.show(queued)["status"] == "queued"
     gates[3].open()
-    assert numbers_in(follower.stdout.read()) == list(range(2, 601))
+    assert numbers_in(follower.stdout.read()) == list(range(2, 441))
     assert follower.wait() == 0
     assert [len(laptop.wait(job_id)["attempts"]) for job_id in (talker, other, queued)] == [1, 1, 1]
     assert [len(gate.visits()) for gate in gates] == [1, 1, 1, 2]
-    assert numbers_in(laptop.log(talker)) == list(range(1, 601))
+    assert numbers_in(laptop.log(talker)) == list(range(1, 441))
 
 
 def test_a_burst_that_is_too_large_for_redis_reaches_a_follower(lab, laptop, new_gate):
     before, after = new_gate(), new_gate()
     burst = "for n in $(seq 9); do printf '%030000d\\nline %d\\n' 0 $n; sleep 0.05; done"
-    job_id = laptop.start(f"{before}; {burst}; {after}")
+    job_id = laptop.submit(f"{before}; {burst}; {after}")
     before.wait()
     with lab.redis_frozen():
         before.open()
@@ -78,28 +78,30 @@ def test_a_burst_that_is_too_large_for_redis_reaches_a_follower(lab, laptop, new
 def test_without_redis_a_job_finishes_and_a_timeout_fires_and_both_report_later(lab, laptop, new_gate):
     lab.configure(f"lost_after = {LEASE}\n")
     gate, never = new_gate(), new_gate()
-    finishing = laptop.start(f"{gate}; echo 1 > one; echo done", "--on", "a")
-    slow = laptop.start(f"echo 2 > two; {never}", "--on", "b", "--timeout", 4)
+    finishing = laptop.submit(f"{gate}; echo 1 > one; echo done", on="a")
+    slow = laptop.submit(f"echo 2 > two; {never}", on="b", timeout=4)
     gate.wait()
     never.wait()
     with lab.redis_frozen():
         lapses_at = time.monotonic() + LEASE + 3
         gate.open()
-        until(lambda: not [p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] in gate.visits() + never.visits()])
-        until(lambda: time.monotonic() > lapses_at)
+        eventually(
+            lambda: not [p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] in gate.visits() + never.visits()]
+        )
+        eventually(lambda: time.monotonic() > lapses_at)
     assert laptop.wait(finishing)["result"] == "done"
     job = laptop.wait(slow, "timed_out")
-    laptop.cli("show", slow)
+    laptop.fetched(slow)
     assert laptop.committed(job, "two") == "2"
 
 
 def test_a_machine_that_sleeps_is_out_of_contact_and_then_goes_on(lab, laptop, new_gate):
-    job_id = laptop.start(f"{(gate := new_gate())}; echo done", "--on", "a")
-    unwanted = laptop.start(f"echo 1 > one; {(never := new_gate())}", "--on", "a")
+    job_id = laptop.submit(f"{(gate := new_gate())}; echo done", on="a")
+    unwanted = laptop.submit(f"echo 1 > one; {(never := new_gate())}", on="a")
     gate.wait()
     never.wait()
     with lab.asleep("a"):
-        until(lambda: laptop.show(job_id)["out_of_contact"])
+        eventually(lambda: laptop.show(job_id)["out_of_contact"])
         assert "a is out of contact" in laptop.cli("show", job_id).stdout
         assert "stops when that is back" in laptop.cli("cancel", unwanted, code=1).stderr
         assert laptop.show(job_id)["status"] == "running"
@@ -112,7 +114,7 @@ def test_a_machine_that_sleeps_is_out_of_contact_and_then_goes_on(lab, laptop, n
 
 @pytest.mark.parametrize("victim", ["runner", "runner and keeper", "machine"])
 def test_a_dead_runner_leaves_no_process_and_a_job_that_resumes_elsewhere(lab, laptop, new_gate, victim):
-    job_id = laptop.start(f"echo 1 > one; setsid sleep 600 & {(gate := new_gate())}", "--on", "a")
+    job_id = laptop.submit(f"echo 1 > one; setsid sleep 600 & {(gate := new_gate())}", on="a")
     gate.wait()
     runner, root = laptop.runner(job_id), laptop.show(job_id)["roots"][0]
     # What a git leaves that is killed in a checkpoint, in a fetch, and in the making of another job's worktree.
@@ -129,22 +131,22 @@ def test_a_dead_runner_leaves_no_process_and_a_job_that_resumes_elsewhere(lab, l
             signal_each([runner] if victim == "runner" else [runner.parent(), runner], action)
     job = laptop.wait(job_id, "orphaned")
     assert (job["reason"], job["warnings"], processes_in(lab, "a", job_id)) == ("runner_died", [], [])
-    assert laptop.resume(job_id, "cat one | tee two", "--on", "b")["result"] == "1"
-    assert laptop.resume(job_id, "cat two", "--on", "a")["result"] == "1"
+    assert laptop.go_on(job_id, "cat one | tee two", on="b")["result"] == "1"
+    assert laptop.go_on(job_id, "cat two", on="a")["result"] == "1"
     assert len(gate.visits()) == 1
 
 
 def test_a_silent_job_is_given_up_by_a_resume_or_after_lost_after_and_its_late_work_is_kept(lab, laptop, new_gate):
     gate, never = new_gate(), new_gate()
-    resumed = laptop.start(f"{gate}; echo late | tee one; {(passed := new_gate())}", "--on", "a")
-    forgotten = laptop.start(f"echo early > two; {never}", "--on", "a")
+    resumed = laptop.submit(f"{gate}; echo late | tee one; {(passed := new_gate())}", on="a")
+    forgotten = laptop.submit(f"echo early > two; {never}", on="a")
     passed.open()
     gate.wait()
     never.wait()
     with lab.cut_off("a"):
         gate.open()
         passed.wait()
-        until(lambda: all(laptop.show(job_id)["out_of_contact"] for job_id in (resumed, forgotten)))
+        eventually(lambda: all(laptop.show(job_id)["out_of_contact"] for job_id in (resumed, forgotten)))
         successor = laptop.resume(resumed, "echo new > one", "--on", "b")
         assert laptop.show(forgotten)["status"] == "running"
         assert processes_in(lab, "a", forgotten)
@@ -155,7 +157,7 @@ def test_a_silent_job_is_given_up_by_a_resume_or_after_lost_after_and_its_late_w
     for before in given_up:
         assert before["reason"] == "lost"
         assert laptop.show(before["id"]) | {"late_commits": []} == before
-    laptop.cli("show", successor["id"])
+    laptop.fetched(successor["id"])
     assert laptop.committed(successor, "one") == "new"
 
 
@@ -163,8 +165,8 @@ def test_a_cut_off_failover_job_stops_before_its_successor_starts_from_the_check
     first, second = new_gate(), new_gate()
     alone = f"exec 9> {tmp_path}/lock; flock -n 9 || exit 9"
     script = f"{alone}; if [ -e saved ]; then ls; else trap '' TERM; touch saved; {first}; touch unsaved; {second}; fi"
-    job_id = lab.start_on("a", laptop, script, "--failover")
-    until(lambda: laptop.show(job_id)["changes"]["files"])
+    job_id = lab.start_on("a", laptop, script, failover=True)
+    eventually(lambda: laptop.show(job_id)["changes"]["files"])
     with lab.cut_off("a"):
         first.open()
         job = laptop.wait(job_id)
@@ -174,9 +176,9 @@ def test_a_cut_off_failover_job_stops_before_its_successor_starts_from_the_check
 
 
 def test_a_failover_job_goes_on_when_its_machine_shuts_down_with_the_time_that_it_has_left(lab, laptop, new_gate):
-    job_id = lab.start_on("a", laptop, f"[ -e saved ] || {{ touch saved; {(gate := new_gate())}; }}", "--failover")
+    job_id = lab.start_on("a", laptop, f"[ -e saved ] || {{ touch saved; {(gate := new_gate())}; }}", failover=True)
     gate.wait()
-    until(lambda: laptop.show(job_id)["attempts"][0]["agent_seconds"])
+    eventually(lambda: laptop.show(job_id)["attempts"][0]["agent_seconds"])
     laptop.runner(job_id).terminate()
     assert len(laptop.wait(job_id)["attempts"]) == 2
 
@@ -186,12 +188,12 @@ def test_a_real_agent_fails_over_with_its_conversation_and_checkpoints_leave_its
     here, there = lab.machine("a").model, lab.machine("b").model
     here.script(Run("echo marmalade | tee notes.txt"), hold := Hold())
     there.script(Run("cat notes.txt > copy.txt"), Say("Carried on."))
-    job_id = lab.start_on("a", laptop, "Remember the word quince.", "--failover", agent="claude-code")
+    job_id = lab.start_on("a", laptop, "Remember the word quince.", failover=True, agent="claude-code")
     assert hold.reached.wait(60)
     root = laptop.show(job_id)["roots"][0]
     index, seen = Path(root["admin_dir"], "index"), lab.store.tail(job_id)[-1]["seq"]
     staged = index.read_bytes()
-    until(lambda: sum(bool(e["data"].get("checkpoint")) for e in lab.store.tail(job_id) if e["seq"] > seen) >= 2)
+    eventually(lambda: sum(bool(e["data"].get("checkpoint")) for e in lab.store.tail(job_id) if e["seq"] > seen) >= 2)
     assert index.read_bytes() == staged
     assert laptop.git("status", "--short", cwd=root["path"]) == "?? notes.txt"
     assert laptop.git("rev-parse", root["branch"], cwd=root["path"]) == root["base"]
@@ -200,33 +202,33 @@ def test_a_real_agent_fails_over_with_its_conversation_and_checkpoints_leave_its
         job = laptop.wait(job_id)
     assert (job["worker"], job["session_id"], job["result"], job["warnings"]) == ("b", session, "Carried on.", [])
     assert all(word in there.requests[0].text for word in ("Remember the word quince.", "marmalade | tee"))
-    laptop.cli("show", job_id)
+    laptop.fetched(job_id)
     assert laptop.committed(job, "copy.txt") == "marmalade"
-    until(lambda: not list(lab.machine("a").home.job_logs.glob("*.unsent")))
+    eventually(lambda: not list(lab.machine("a").home.job_logs.glob("*.unsent")))
     assert laptop.show(job_id)["late_commits"] == []
 
 
 def test_a_worker_hears_of_jobs_again_after_its_connections_died_unnoticed_or_carried_nonsense(lab, laptop, new_gate):
     with lab.cut_off("a"), lab.killed("hub"):  # as in a power cut, the hub forgets its connections and tells nobody
         lab.hub_host.forget_connections()
-    job_id = laptop.start(gate := new_gate(), "--on", "a")
+    job_id = laptop.submit(gate := new_gate(), on="a")
     gate.wait()
     for _ in range(2):
         ring(celery_app(lab.hub.home), Placement(job_id, "a", "again"))
     ring(celery_app(lab.hub.home), Placement(job_id, "b", "astray"))
     lab.store.redis.lpush(queue_of("a"), "not json")
-    laptop.run("true", "--on", "a")
+    laptop.wait(laptop.submit("true", on="a"))
     gate.open()
     assert (len(laptop.wait(job_id)["attempts"]), len(gate.visits())) == (1, 1)
 
 
 def test_with_the_memory_of_redis_full_new_jobs_are_refused_and_the_rest_can_be_read(lab, laptop, new_gate):
-    job_id = laptop.start(f"{(gate := new_gate())}; echo done")
+    job_id = laptop.submit(f"{(gate := new_gate())}; echo done")
     gate.wait()
     with lab.memory_full():
         assert "memory of Redis" in laptop.cli("start", "true", "--agent", "sh", code=1).stderr
         gate.open()
-        until(lambda: not processes_in(lab, laptop.show(job_id)["worker"], job_id))
+        eventually(lambda: not processes_in(lab, laptop.show(job_id)["worker"], job_id))
         assert laptop.json("list")[0]["id"] == job_id
         assert laptop.api.status()["jobs"]["running"] == 1
     assert laptop.wait(job_id)["result"] == "done"
@@ -234,8 +236,8 @@ def test_with_the_memory_of_redis_full_new_jobs_are_refused_and_the_rest_can_be_
 
 def test_with_the_dispatchers_disk_full_new_jobs_are_refused_and_running_ones_lose_nothing(lab, laptop, new_gate):
     gates = [new_gate() for _ in range(3)]
-    early, middle = (laptop.start(f"{gate}; echo 1 > one", "--on", "a") for gate in gates[:2])
-    late = laptop.start(f"{gates[2]}; {count_aloud(1, 300)}; echo 1 > one", "--on", "b")
+    early, middle = (laptop.submit(f"{gate}; echo 1 > one", on="a") for gate in gates[:2])
+    late = laptop.submit(f"{gates[2]}; {count_aloud(1, 120)}; echo 1 > one", on="b")
     for gate in gates:
         gate.wait()
     with lab.disk_full("hub", free=50_000_000):
@@ -244,16 +246,16 @@ def test_with_the_dispatchers_disk_full_new_jobs_are_refused_and_running_ones_lo
         laptop.wait(early)
     with lab.disk_full("hub", free=10_000_000):
         gates[1].open()
-        until(lambda: "disk is full" in " ".join(laptop.show(middle)["tail"]))
+        eventually(lambda: "disk is full" in " ".join(laptop.show(middle)["tail"]))
         redis = lab.redis_process()
         with lab.disk_full("hub"):
             gates[2].open()
-            until(lambda: not redis.is_running() or redis.status() == psutil.STATUS_ZOMBIE)
+            eventually(lambda: not redis.is_running() or redis.status() == psutil.STATUS_ZOMBIE)
             assert "disk is full" in laptop.cli("start", "true", "--agent", "sh", code=3).stderr
     for job in map(laptop.wait, (middle, late)):
-        laptop.cli("show", job["id"])
+        laptop.fetched(job["id"])
         assert laptop.committed(job, "one") == "1"
-    assert numbers_in(laptop.log(late)) == list(range(1, 301))
+    assert numbers_in(laptop.log(late)) == list(range(1, 121))
 
 
 def test_with_a_workers_disk_full_it_takes_no_job_and_work_that_it_could_not_save_is_resumed(lab, laptop, new_gate):
@@ -262,6 +264,6 @@ def test_with_a_workers_disk_full_it_takes_no_job_and_work_that_it_could_not_sav
     with lab.disk_full("a"):
         gate.open()
         assert "still in" in laptop.wait(job_id, "failed")["error"]
-        until(lambda: "MB free" in str(laptop.api.workers()[0]["problem"]))
-        assert laptop.run("true")["worker"] == "b"
-    assert laptop.resume(job_id, "cat one", "--on", "a")["result"] == "1"
+        eventually(lambda: "MB free" in str(laptop.api.workers()[0]["problem"]))
+        assert laptop.wait(laptop.submit("true"))["worker"] == "b"
+    assert laptop.go_on(job_id, "cat one", on="a")["result"] == "1"

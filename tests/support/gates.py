@@ -9,7 +9,7 @@ class Gate:
         self._marks.touch()
 
     def __str__(self):
-        return f"echo $PWD >> {self._marks}; until [ -e {self._opened} ]; do sleep 0.05; done"
+        return f"echo $PWD >> {self._marks}; until [ -e {self._opened} ]; do sleep 0.1; done"
 
     def open(self):
         self._opened.touch()

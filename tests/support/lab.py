@@ -5,12 +5,15 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
+from coding_jobs.exchange.client import FleetApi
 from coding_jobs.processes import ProcessId
+from coding_jobs.sources import Sources
 from coding_jobs.store import Store, patiently
 from coding_jobs.testing import ScriptedModel
 from tests.support.fleet import Fleet
@@ -19,6 +22,26 @@ from tests.support.network import Network, system
 from tests.support.waiting import until
 
 _WORKER_SETTINGS = "min_free_bytes = 20_000_000\n"
+
+
+def eventually(condition):
+    """`until` for waits of many seconds, which it would spend on looking."""
+    return until(lambda: condition() or time.sleep(0.2))
+
+
+class Client(Machine):
+    """It submits from the test's own process, which saves starting the CLI each time."""
+
+    def submit(self, prompt, **options):
+        options = {"prompt": str(prompt), "agent": "sh", "repo": str(self.repo), **options}
+        return FleetApi(self.transport).start(options, Sources(options))["id"]
+
+    def go_on(self, job_id, prompt, **options):
+        return self.wait(FleetApi(self.transport).resume(job_id, {"prompt": prompt, **options})["id"])
+
+    def fetched(self, job_id):
+        """The job, with its branch and side refs brought back."""
+        return FleetApi(self.transport).show(job_id)
 
 
 class Lab(Fleet):
@@ -42,7 +65,7 @@ class Lab(Fleet):
             disk = Path(tempfile.mkdtemp(dir=self.playground))
             system("mount", "-t", "tmpfs", "-o", f"size={self._disk_size}", "coding-jobs-test", disk)
             self._cleanup.callback(system, "umount", "--lazy", disk)
-        self.machines.append(machine := Machine(self.playground, model, disk))
+        self.machines.append(machine := Client(self.playground, model, disk))
         machine.host = host
         machine.configure(settings)
         return machine
@@ -57,18 +80,25 @@ class Lab(Fleet):
         for name in names:
             self.wait_for_worker(name)
 
+    def wait_for_worker(self, name):
+        def is_ready():
+            listed = [(each.name, each.pid) for each in self.store.workers() if each.healthy and not each.problem]
+            return (name, self.workers[name].process.pid) in listed or time.sleep(0.1)
+
+        self.workers[name].wait_until(lambda: patiently(is_ready))
+
     def machine(self, name):
         return self.hub if name == "hub" else self.workers[name].machine
 
     def service(self, name):
         return self.dispatcher if name == "hub" else self.workers[name]
 
-    def start_on(self, name, laptop, *arguments, **options):
+    def start_on(self, name, laptop, prompt, **options):
         """Without binding the job to that worker, as --on would."""
         others = [other for other in self.workers if other != name]
         for other in others:
             self.hub.api.tell_worker(other, "drain", {})
-        job_id = laptop.start(*arguments, **options)
+        job_id = laptop.submit(prompt, **options)
         until(lambda: self.store.get(job_id).worker)
         for other in others:
             self.hub.api.tell_worker(other, "drain", {"undo": True})

@@ -4,6 +4,7 @@ import ctypes
 import os
 import shutil
 import subprocess
+import time
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -77,7 +78,7 @@ class Host:
         with self.entered(), open("/proc/sys/net/ipv4/tcp_orphan_retries", "w") as setting:
             setting.write("1")
         closing = ["--tcp", "--no-header", "state", "fin-wait-1"]
-        until(lambda: not system("ss", f"--net={self.name}", *closing))
+        until(lambda: not system("ss", f"--net={self.name}", *closing) or time.sleep(0.3))
 
     def thaw(self):
         signal_each(self.processes(), psutil.Process.resume)

@@ -5,7 +5,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from os import fsencode
 from typing import IO, TypeVar
+from zlib import crc32
+
+from redis import RedisError
 
 from coding_jobs.errors import CodingJobsError, Full, NotFound, Unreachable
 from coding_jobs.exchange.places import localize
@@ -15,7 +19,7 @@ from coding_jobs.git import GitError
 from coding_jobs.home import Home
 from coding_jobs.models import Changes, Job, Root
 from coding_jobs.plan import Plan
-from coding_jobs.store import Store, patiently
+from coding_jobs.store import OUTAGES, Store
 from coding_jobs.transport import Transport
 from coding_jobs.workspace.workspace import Workspace, count_changes
 from coding_jobs_worker.debris import clear_debris
@@ -48,8 +52,10 @@ class Travel:
             job.orders_delivered = job.orders_in_copy
 
     def occupy(self, is_stopped: Callable[[], bool] = lambda: False) -> None:
+        # Jobs in the user's own checkout each have a worktree id of their own, but share the folder.
+        place = self._job.worktree_id if self._has_commits else f"checkout-{crc32(fsencode(self._job.repo)):08x}"
         while not self._lock and not is_stopped():
-            if not (lock := try_to_occupy(self._home, self._job.worktree_id)):
+            if not (lock := try_to_occupy(self._home, place)):
                 time.sleep(0.05)
             self._lock = lock
         if self._lock:
@@ -66,7 +72,7 @@ class Travel:
 
         def bring() -> None:
             if job.holder != self._home.machine_id:
-                patiently(partial(keep_late_work, self._home, self._store, job.worktree_id, environment))
+                keep_late_work(self._home, self._store, job.worktree_id, environment)
             for dependency in dependencies:
                 fetch_work(self._remote, dependency)
             claim_branches(self._home, self._store, job, environment)
@@ -81,15 +87,12 @@ class Travel:
         job, here = self._job.model_copy(update={"roots": roots}), self._home.machine_id
         if self._has_commits:
             mark_unsent(self._home, job)
-            self._until_answered(
-                partial(self._send_code, roots), is_stopped
-            )  # a base that was merged from dependencies
+            self._until_answered(partial(self._send_code, roots), is_stopped)  # a base merged from dependencies
         if job.session_copy and job.session_holder != here:
             archive = self._home.job_logs / f"{job.id}.session"
             with suppress(NotFound):  # then the agent gets a recap
-                self._until_answered(
-                    partial(self._transport.download, f"/jobs/{job.session_copy}", archive), is_stopped
-                )
+                download = partial(self._transport.download, f"/jobs/{job.session_copy}", archive)
+                self._until_answered(download, is_stopped)
                 unpack_session(self._home, job, self._plan, archive)
                 archive.unlink()
         return {"holder": here, "session_holder": here}
@@ -139,9 +142,8 @@ class Travel:
         with suppress(Unreachable, Full):
             self._log.catch_up()
         if self._lock and (self._recorder.lost_the_job or not is_saved):
-            keep = partial(keep_late_work, self._home, self._store, self._job.worktree_id, self._plan.host_environment)
-            with suppress(CodingJobsError):  # the mark stays, and the worker tries again
-                patiently(keep)
+            with suppress(CodingJobsError, *OUTAGES):  # the mark stays, and the worker tries again
+                keep_late_work(self._home, self._store, self._job.worktree_id, self._plan.host_environment)
         elif self._lock:
             unsent_mark(self._home, self._job.worktree_id).unlink(missing_ok=True)
 
@@ -156,7 +158,7 @@ class Travel:
                 except GitError:
                     self._transport.request("GET", "/room")  # which fails too, if the dispatcher is the cause
                     raise
-            except (Unreachable, Full) as error:
+            except (Unreachable, Full, RedisError) as error:
                 if give_up() or (isinstance(error, Full) and not waits_for_room):
                     raise
                 if isinstance(error, Full) and not has_told:
