@@ -12,7 +12,7 @@ from tests.chaos.run import Outcome, run_chaos
 parser = argparse.ArgumentParser(prog="make chaos CHAOS_ARGS=", description=__doc__)
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--jobs", type=int, default=1000)
-parser.add_argument("--faults", type=int, default=210)
+parser.add_argument("--faults", type=int, default=208)
 parser.add_argument("--clocks", type=int, metavar="ROUNDS", help="Instead, time the handling of single faults.")
 arguments = parser.parse_args()
 

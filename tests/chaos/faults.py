@@ -9,7 +9,7 @@ import psutil
 
 from coding_jobs.doorbell import celery_app, queue_of, ring
 from coding_jobs.store import OUTAGES, Placement, patiently
-from tests.support.network import signal_each
+from tests.support.network import kill_at_once
 
 LEASE, LOST_AFTER = 6, 12
 
@@ -80,8 +80,7 @@ class Saboteur:
         victims = (self._await(lambda: _runners(self._lab, name) or _runners(self._lab, *self._lab.workers)) or [])[:1]
         with suppress(psutil.Error):
             victims += [victims[0].parent()] if victims and with_keeper else []
-        for action in (psutil.Process.suspend, psutil.Process.kill):
-            signal_each(victims, action)
+        kill_at_once(victims)
         yield bool(victims)
 
     @contextmanager
@@ -125,6 +124,7 @@ def _of_lab(method):
 # Each kind -> whether it hits the hub, how, and whether it lasts.
 KINDS = {
     "dispatcher killed": (True, _of_lab("killed"), True),
+    "dispatcher's machine powered off": (True, _of_lab("powered_off"), True),
     "Redis killed": (True, Saboteur.kill_redis, False),
     "Redis frozen": (True, lambda saboteur, _: saboteur._lab.redis_frozen(), True),
     "Redis memory full": (True, Saboteur.fill_memory, True),

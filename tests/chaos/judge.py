@@ -1,5 +1,6 @@
 """Holds what the fleet says against the jobs' own marks, the webhook's posts, the process table and git."""
 
+import re
 import subprocess
 from collections import Counter
 from contextlib import suppress
@@ -9,10 +10,13 @@ import psutil
 from tests.chaos.work import LINES
 from tests.support.lab import eventually
 
+_DISK_FULL = "no space|disk|exited with code 1|(unable to|failed to|could ?n.t) write|write error"
+
 
 class Judge:
-    def __init__(self, lab, laptop, work, lines, receiver):
-        self._lab, self._laptop, self._work, self._lines, self._receiver = lab, laptop, work, lines, receiver
+    def __init__(self, lab, laptop, work, user, receiver):
+        self._lab, self._laptop, self._work, self._receiver = lab, laptop, work, receiver
+        self._lines, self._fetched = user.lines, user.fetched
         self._jobs = {}
 
     def violations(self, is_done):
@@ -20,7 +24,15 @@ class Judge:
         job_ids = [job_id for line in self._lines.values() for job_id in line]
         self._jobs = {job["id"]: job for job in self._laptop.api.look_up(job_ids)}
         self._bring_back()
-        for check in (self._lost, self._repeated, self._unsaved, self._logs, self._notices, self._repositories):
+        for check in (
+            self._lost,
+            self._failed,
+            self._repeated,
+            self._unsaved,
+            self._logs,
+            self._notices,
+            self._repositories,
+        ):
             yield from check()
         yield from (f"Two agents shared a worktree: {marks}" for marks in self._work.marks("crowded").values())
         yield from (f"Our own code crashed; see {log.name} of {log.parent}." for log in self._lab.complaints())
@@ -57,7 +69,9 @@ class Judge:
 
     def _bring_back(self):
         """As the client's `show` does."""
-        self._laptop.cli("wait", *self._jobs, "--timeout", 600, "--json", code=None)
+        for job in self._jobs.values():
+            if job["late_commits"] or (job["status"] == "succeeded" and job["id"] not in self._fetched):
+                self._laptop.fetched(job["id"])
 
     def _files_at(self, ref):
         listing = ["git", "ls-tree", "--name-only", ref]
@@ -71,6 +85,12 @@ class Judge:
                 yield f"{task} was not done: {job and (job['id'], job['status'], job['phase'], job['waiting_for'])}"
             elif not finished[job["id"]] or {"done", finished[job["id"]][-1].file} - {*self._files_at(job["branch"])}:
                 yield f"{task} is said to be done by {job['id']}, but its mark or its files on the client are missing."
+
+    def _failed(self):
+        """Only a full disk may fail a job. A command then exits with 1."""
+        for job in self._jobs.values():
+            if job["status"] == "failed" and not re.search(_DISK_FULL, job["error"], re.IGNORECASE):
+                yield f"{job['id']} failed: {job['error']}"
 
     def _repeated(self):
         for job_id, marks in self._work.marks("started").items():
@@ -90,7 +110,7 @@ class Judge:
             if missing := {mark.file for each in line for mark in wrote[each]} - {
                 name for ref in refs for name in self._files_at(ref)
             }:
-                yield f"The work {missing} of {line} is in no branch or side ref."
+                yield f"The work {missing} is in no branch or side ref: {[self._jobs[each] for each in line]}"
 
     def _logs(self):
         """A machine that is lost can take a job's latest lines along, so only whole runs are counted."""

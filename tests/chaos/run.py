@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import suppress
+from queue import Empty, SimpleQueue
 from random import Random
 from typing import NamedTuple
 
@@ -36,8 +37,10 @@ class User:
         self._transport, self._laptop, self._receiver = Transport(laptop.home), laptop, receiver
         self._waiting, self._work = list(work.tasks), work
         self.lines = {}  # task -> its jobs, each a resume of the one before
-        self.succeeded = set()
+        self.succeeded, self.fetched = set(), set()
+        self._to_fetch = SimpleQueue()
         self.refusals = self._least = 0
+        self._is_leaving, self._fetcher = False, threading.Thread(target=self._fetch_forever, daemon=True)
         self.may_start = 0  # tasks, so that the work lasts as long as the faults
 
     def run(self):
@@ -45,6 +48,18 @@ class User:
         send_sources(Remote(self._transport, environment=self._laptop.env), sources, {})
         self._sources = sources.described
         threading.Thread(target=self._work_forever, daemon=True).start()
+        self._fetcher.start()
+
+    def stop_fetching(self):
+        self._is_leaving = True
+        self._fetcher.join()
+
+    def _fetch_forever(self):
+        """What a fault keeps from coming back now is fetched at the end."""
+        while not self._is_leaving:
+            with suppress(Empty, Unreachable):
+                job = self._laptop.fetched(self._to_fetch.get(timeout=0.5))
+                self.fetched |= set() if job["warnings"] else {job["id"]}
 
     def start_one_more(self):
         """For a fault that has nothing to hit. False once all tasks are done."""
@@ -75,6 +90,7 @@ class User:
                 task, job_id = notice["summary"].split()[0], notice["job_id"]
                 if notice["status"] == "succeeded":
                     self.succeeded.add(task)
+                    self._to_fetch.put(job_id)
                 elif job_id not in handled:
                     self.lines[task].append(self._ask(f"/jobs/{job_id}/resume", {"key": job_id, "name": task}))
                 handled.add(job_id)
@@ -120,7 +136,8 @@ def run_chaos(playground, seed, jobs, faults, report=lambda line: None):
         saboteur = Saboteur(lab, user.start_one_more)
         is_done = _go_through_faults(user, work, saboteur, endless_faults(Random(seed), WORKERS), faults, report)
         seconds = time.monotonic() - began
-        judge = Judge(lab, laptop, work, user.lines, receiver)
+        user.stop_fetching()
+        judge = Judge(lab, laptop, work, user, receiver)
         violations = [*saboteur.errors, *judge.violations(is_done)]
         for name in ("hub", *WORKERS):
             (folder / f"{name}.log").write_bytes(lab.service(name).log.read_bytes())

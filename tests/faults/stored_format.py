@@ -7,14 +7,12 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
-
 from coding_jobs.models import FORMAT_VERSION
 from coding_jobs.store import Store
 from coding_jobs.testing import Ask, Say, ScriptedModel
 from coding_jobs_cli.redis_server import configure_redis
 from tests.support.fleet import Fleet, relink
-from tests.support.network import signal_each
+from tests.support.network import kill_at_once
 from tests.support.receiver import Receiver
 from tests.support.waiting import until
 
@@ -131,8 +129,7 @@ def make():
             }
             keeper = machine.runner(jobs["running"]).parent()
             machine.cli("down")
-            for action in (psutil.Process.suspend, psutil.Process.kill):
-                signal_each([keeper, *keeper.children(recursive=True)], action)
+            kill_at_once([keeper, *keeper.children(recursive=True)])
             with only_redis(machine.home) as redis:
                 (PLACE / "redis.json").write_text(json.dumps(list(_commands(redis))))
             (PLACE / "told.json").write_text(json.dumps(told))

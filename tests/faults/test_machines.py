@@ -9,10 +9,11 @@ import pytest
 from coding_jobs.doorbell import celery_app, queue_of, ring
 from coding_jobs.store import Placement
 from coding_jobs.testing import Hold, Run, Say
+from coding_jobs_worker.fleet.late_work import try_to_occupy, unsent_mark
 from tests.faults.conftest import LEASE
 from tests.support.lab import eventually
 from tests.support.machine import write_files
-from tests.support.network import signal_each
+from tests.support.network import kill_at_once
 from tests.support.programs import need
 
 
@@ -127,13 +128,43 @@ def test_a_dead_runner_leaves_no_process_and_a_job_that_resumes_elsewhere(lab, l
         with lab.powered_off("a"):
             pass
     else:
-        for action in (psutil.Process.suspend, psutil.Process.kill):
-            signal_each([runner] if victim == "runner" else [runner.parent(), runner], action)
+        kill_at_once([runner] if victim == "runner" else [runner.parent(), runner])
     job = laptop.wait(job_id, "orphaned")
     assert (job["reason"], job["warnings"], processes_in(lab, "a", job_id)) == ("runner_died", [], [])
     assert laptop.go_on(job_id, "cat one | tee two", on="b")["result"] == "1"
     assert laptop.go_on(job_id, "cat two", on="a")["result"] == "1"
     assert len(gate.visits()) == 1
+
+
+def test_a_worker_that_is_cut_off_ends_the_agent_of_a_runner_that_died_with_its_keeper(lab, laptop, new_gate):
+    job_id = laptop.submit(f"echo 1 > one; cd /; {(gate := new_gate())}", on="a")
+    gate.wait()
+    (agent,) = (runner := laptop.runner(job_id)).children()
+    with lab.cut_off("a"):
+        kill_at_once([runner.parent(), runner])
+        eventually(lambda: not agent.is_running())
+    assert laptop.wait(job_id, "orphaned")["changes"]["files"] == 1
+
+
+def test_a_push_that_was_killed_before_its_files_were_in_place_is_made_again(lab):
+    laptop = lab.client()
+    laptop.commit({"new": "new\n"})
+    source = laptop.wait(laptop.submit("true", on="a"))["roots"][0]["source"]
+    repository = lab.hub.home.exchange / "repositories/ann" / source["id"]
+    blob = laptop.git("rev-parse", "main:new")
+    for path in (*repository.glob("refs/*/*"), repository / "objects" / blob[:2] / blob[2:]):
+        path.unlink()
+    assert laptop.wait(laptop.submit("cat new", on="b"))["result"] == "new"
+
+
+def test_a_copy_of_a_session_that_arrives_late_does_not_replace_a_newer_one(lab, laptop, new_gate):
+    job_id = laptop.submit(gate := new_gate())
+    gate.wait()
+    older, newer = (f"/jobs/{job_id}/sessions/{number:016x}" for number in (1, 2))
+    for path in (newer, older):
+        laptop.transport.request("PUT", path, path.encode(), {"attempt": 1})
+    laptop.transport.download(newer, copy := laptop.folder / "session")
+    assert copy.read_text() == newer
 
 
 def test_a_silent_job_is_given_up_by_a_resume_or_after_lost_after_and_its_late_work_is_kept(lab, laptop, new_gate):
@@ -209,7 +240,7 @@ def test_a_real_agent_fails_over_with_its_conversation_and_checkpoints_leave_its
 
 
 def test_a_worker_hears_of_jobs_again_after_its_connections_died_unnoticed_or_carried_nonsense(lab, laptop, new_gate):
-    with lab.cut_off("a"), lab.killed("hub"):  # as in a power cut, the hub forgets its connections and tells nobody
+    with lab.powered_off("hub"):
         lab.hub_host.forget_connections()
     job_id = laptop.submit(gate := new_gate(), on="a")
     gate.wait()
@@ -234,16 +265,32 @@ def test_with_the_memory_of_redis_full_new_jobs_are_refused_and_the_rest_can_be_
     assert laptop.wait(job_id)["result"] == "done"
 
 
+def test_no_agent_starts_while_the_record_lacks_its_worktree(lab, laptop, new_gate):
+    lab.hub.api.tell_worker("a", "drain", {})
+    job = lab.store.get(laptop.submit(gate := new_gate(), on="a"))
+    gate.open()
+    with try_to_occupy(home := lab.machine("a").home, job.worktree_id) as lock:
+        lab.hub.api.tell_worker("a", "drain", {"undo": True})
+        eventually(lambda: lab.store.get(job.id).phase)
+        with lab.memory_full():
+            lock.close()
+            eventually(lambda: unsent_mark(home, job.worktree_id).exists() and job.id in lab.store.out_of_contact())
+            assert gate.visits() == []
+    assert laptop.wait(job.id)["worktree_path"] == gate.visits()[0]
+
+
 def test_with_the_dispatchers_disk_full_new_jobs_are_refused_and_running_ones_lose_nothing(lab, laptop, new_gate):
     gates = [new_gate() for _ in range(3)]
     early, middle = (laptop.submit(f"{gate}; echo 1 > one", on="a") for gate in gates[:2])
     late = laptop.submit(f"{gates[2]}; {count_aloud(1, 120)}; echo 1 > one", on="b")
+    queued = laptop.submit("true", on="a")
     for gate in gates:
         gate.wait()
     with lab.disk_full("hub", free=50_000_000):
         assert "disk is full" in laptop.cli("start", "true", "--agent", "sh", code=1).stderr
         gates[0].open()
         laptop.wait(early)
+        assert "disk is full" in laptop.show(queued)["waiting_for"]
     with lab.disk_full("hub", free=10_000_000):
         gates[1].open()
         eventually(lambda: "disk is full" in " ".join(laptop.show(middle)["tail"]))
@@ -252,6 +299,7 @@ def test_with_the_dispatchers_disk_full_new_jobs_are_refused_and_running_ones_lo
             gates[2].open()
             eventually(lambda: not redis.is_running() or redis.status() == psutil.STATUS_ZOMBIE)
             assert "disk is full" in laptop.cli("start", "true", "--agent", "sh", code=3).stderr
+    laptop.wait(queued)
     for job in map(laptop.wait, (middle, late)):
         laptop.fetched(job["id"])
         assert laptop.committed(job, "one") == "1"
@@ -264,6 +312,9 @@ def test_with_a_workers_disk_full_it_takes_no_job_and_work_that_it_could_not_sav
     with lab.disk_full("a"):
         gate.open()
         assert "still in" in laptop.wait(job_id, "failed")["error"]
-        eventually(lambda: "MB free" in str(laptop.api.workers()[0]["problem"]))
+        with lab.killed("a"):
+            pass
+        lab.workers["a"].wait_until(lambda: lab.store.workers()[0].pid == lab.workers["a"].process.pid)
+        eventually(lambda: "MB free" in str(lab.store.workers()[0].problem))
         assert laptop.wait(laptop.submit("true"))["worker"] == "b"
     assert laptop.go_on(job_id, "cat one", on="a")["result"] == "1"

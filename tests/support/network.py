@@ -86,13 +86,19 @@ class Host:
     def power_off(self):
         """Nothing gets to react."""
         while frozen := self.freeze():
-            signal_each(frozen, psutil.Process.kill)
+            kill_at_once(frozen)
 
 
 def signal_each(processes, action):
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             action(process)
+
+
+def kill_at_once(processes):
+    """None gets to react to another's death."""
+    for action in (psutil.Process.suspend, psutil.Process.kill):
+        signal_each(processes, action)
 
 
 class Network:

@@ -29,6 +29,7 @@ from coding_jobs_worker.fleet.log_sender import LogSender
 from coding_jobs_worker.progress import Progress
 from coding_jobs_worker.recorder import Recorder
 from coding_jobs_worker.sessions import pack_session, unpack_session
+from coding_jobs_worker.verdict import LOST, Stop
 
 _Value = TypeVar("_Value")
 _RECORD_PATIENCE = 5
@@ -96,6 +97,13 @@ class Travel:
                 unpack_session(self._home, job, self._plan, archive)
                 archive.unlink()
         return {"holder": here, "session_holder": here}
+
+    async def until_on_record(self, is_stopped: Callable[[], bool]) -> None:
+        """No agent starts in a worktree that the record does not know of, or for a job that was given up meanwhile."""
+        while not is_stopped() and not await asyncio.to_thread(self._recorder.flush, 0.1):
+            pass
+        if self._recorder.lost_the_job:
+            raise Stop(LOST)
 
     def send(self, roots: list[Root]) -> dict[str, object]:
         """Waits for the dispatcher, however long. Returns changes to the job."""
