@@ -4,7 +4,7 @@ import shutil
 
 from coding_jobs.errors import Full, Refused, Unreachable
 from coding_jobs.home import Home
-from coding_jobs.store import Store
+from coding_jobs.store import Store, patiently
 
 _KEPT_FOR_RUNNING_JOBS, _KEPT_FOR_REDIS = 100_000_000, 20_000_000
 _MEMORY_SHARE = 0.9
@@ -39,7 +39,7 @@ def require_room(home: Home, store: Store) -> None:
 
 def check_redis(store: Store) -> str | None:
     """Refuses a server that would throw jobs away. Returns a warning for one that a crash would make forget some."""
-    info = store.redis.info()
+    info = patiently(store.redis.info)
     if info.get("maxmemory") and info.get("maxmemory_policy", "").startswith("allkeys"):
         raise Refused("Redis would delete jobs when its memory is full; set its maxmemory-policy to noeviction.")
     return None if info.get("aof_enabled") else "Redis has appendonly off, so a crash of it loses jobs; turn that on."

@@ -49,6 +49,10 @@ class Saboteur:
     def is_idle(self):
         return not any(thread.is_alive() for thread in self._threads.values())
 
+    def dead_services(self):
+        """Those that have exited by themselves."""
+        return [name for name in ("hub", *self._lab.workers) if (self._lab.service(name).process.poll() or 0) > 0]
+
     def _inflict(self, fault):
         try:
             with KINDS[fault.kind][1](self, fault.target) as has_hit:
@@ -69,6 +73,13 @@ class Saboteur:
                 break
             time.sleep(0.3)
         return None
+
+    @contextmanager
+    def power_off_hub(self, name):
+        """No other fault meets its start, since the private Redis needs a disk with room for that."""
+        with self._lab.powered_off(name):
+            yield
+        self._lab.dispatcher.wait_until(self._lab.is_listening)
 
     @contextmanager
     def kill_redis(self, _):
@@ -124,7 +135,7 @@ def _of_lab(method):
 # Each kind -> whether it hits the hub, how, and whether it lasts.
 KINDS = {
     "dispatcher killed": (True, _of_lab("killed"), True),
-    "dispatcher's machine powered off": (True, _of_lab("powered_off"), True),
+    "dispatcher's machine powered off": (True, Saboteur.power_off_hub, True),
     "Redis killed": (True, Saboteur.kill_redis, False),
     "Redis frozen": (True, lambda saboteur, _: saboteur._lab.redis_frozen(), True),
     "Redis memory full": (True, Saboteur.fill_memory, True),

@@ -114,12 +114,12 @@ def _go_through_faults(user, work, saboteur, faults, wanted, report):
             if now_finished // 50 > finished // 50:
                 report(f"{now_finished} of {total} tasks done, after {len(saboteur.done)} faults")
             finished, progressed_at = now_finished, time.monotonic()
-        if time.monotonic() - progressed_at > _STALL_SECONDS:
+        if time.monotonic() - progressed_at > _STALL_SECONDS or saboteur.dead_services():
             return False
         owed = wanted + saboteur.misses
         is_due = begun < owed and begun <= owed * finished / (0.85 * total) and user.lines
         if is_due and saboteur.try_to_begin(upcoming):
-            begun, upcoming = begun + 1, next(faults)
+            begun, upcoming, progressed_at = begun + 1, next(faults), time.monotonic()
         user.may_start = total * (begun + 1) / (owed + 1) + SLOTS
         time.sleep(0.1)
     return True
@@ -137,10 +137,12 @@ def run_chaos(playground, seed, jobs, faults, report=lambda line: None):
         is_done = _go_through_faults(user, work, saboteur, endless_faults(Random(seed), WORKERS), faults, report)
         seconds = time.monotonic() - began
         user.stop_fetching()
-        judge = Judge(lab, laptop, work, user, receiver)
-        violations = [*saboteur.errors, *judge.violations(is_done)]
         for name in ("hub", *WORKERS):
             (folder / f"{name}.log").write_bytes(lab.service(name).log.read_bytes())
+        if dead := saboteur.dead_services():
+            return Outcome({}, [f"{name} has exited: {lab.service(name).log.read_text()[-2000:]}" for name in dead])
+        judge = Judge(lab, laptop, work, user, receiver)
+        violations = [*saboteur.errors, *judge.violations(is_done)]
         figures = {
             "seed": seed,
             "tasks": jobs,

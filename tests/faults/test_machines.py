@@ -291,6 +291,10 @@ def test_with_the_dispatchers_disk_full_new_jobs_are_refused_and_running_ones_lo
         gates[0].open()
         laptop.wait(early)
         assert "disk is full" in laptop.show(queued)["waiting_for"]
+    with lab.disk_full("hub"):
+        with lab.killed("hub"):
+            pass
+        lab.dispatcher.wait_until(lab.is_listening)
     with lab.disk_full("hub", free=10_000_000):
         gates[1].open()
         eventually(lambda: "disk is full" in " ".join(laptop.show(middle)["tail"]))

@@ -4,10 +4,12 @@ import json
 import os
 import re
 import shutil
+import socket
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psutil
 
@@ -103,6 +105,10 @@ class Lab(Fleet):
         for other in others:
             self.hub.api.tell_worker(other, "drain", {"undo": True})
         return job_id
+
+    def is_listening(self):
+        with socket.socket() as probe:
+            return not probe.connect_ex((self.hub_host.address, urlsplit(self.url).port))
 
     def redis_process(self):
         def find():

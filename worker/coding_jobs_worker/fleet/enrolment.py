@@ -44,6 +44,5 @@ def enrol(home: Home) -> None:
             time.sleep(0.2)
     if given["machine"] != home.machine_id:
         redis_url = _relayed(transport, given["redis_url"]) if given["is_relayed"] else given["redis_url"]
-        for name, text in {GIVEN_REDIS_URL: redis_url, GIVEN_PLAN_KEY: given["plan_key"]}.items():
-            if not (file := home.state / name).exists() or file.read_text() != text:  # the disk may be full
-                home.save(name, text)
+        home.save(GIVEN_REDIS_URL, redis_url)
+        home.save(GIVEN_PLAN_KEY, given["plan_key"])
