@@ -91,6 +91,7 @@ def _use_alone(machine, receiver):
         "failed": machine.run("exit 3", status="failed")["id"],
         "timed_out": machine.run("sleep 600", "--timeout", 1, status="timed_out")["id"],
     }
+    machine.cli("secret", "set", "word", input="a stored secret")
     machine.cli("merge", jobs["merged"])
     for status in ("orphaned", "cancelled", "running"):
         jobs[status] = machine.start(f"echo x > {status}; echo up; sleep 600")

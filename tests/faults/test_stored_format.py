@@ -67,7 +67,7 @@ def read_and_use_alone(machine, told, ids):
     assert_still_says(list(machine.api.actions(500)), told["actions"])
     assert machine.changed_files(machine.wait(ids["running"], "orphaned")) == ["running"]
     assert machine.wait(ids["queued"])["result"] == "1"
-    assert machine.resume(ids["succeeded"], "cat one; echo ${#WORD}")["result"] == "1\n12"
+    assert machine.resume(ids["succeeded"], "cat one; echo ${#WORD} ${#SECRET}")["result"] == "1\n12 15"
     assert machine.wait(machine.cli("schedule", "run", "yearly").stdout.strip())["result"] == "2"
 
 
@@ -91,9 +91,10 @@ def test_stored_data_is_read_whole_and_works_on_and_a_newer_format_is_refused(op
     machine, told = opened
     ids = {name: job["id"] for name, job in told["jobs"].items()}
     with Receiver() as receiver:
-        machine.configure(channel(receiver))
+        machine.configure(channel(receiver) + 'agents.sh.extra_env.SECRET = "${secret:word}"\n')
         read_and_use_alone(machine, told, ids)
         assert receiver.wait_for("/")[0].json["data"]["job_id"] == ids["succeeded"]
+    machine.configure()
     fleet = FleetAround(machine, playground, model, "--tls")
     try:
         use_as_fleet(fleet, told, ids)

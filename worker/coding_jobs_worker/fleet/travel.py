@@ -35,6 +35,16 @@ _Value = TypeVar("_Value")
 _RECORD_PATIENCE = 5
 
 
+def until_answered(call: Callable[[], _Value], give_up: Callable[[], bool] = lambda: False) -> _Value:
+    while True:
+        try:
+            return call()
+        except (Unreachable, RedisError):
+            if give_up():
+                raise
+            time.sleep(0.3)
+
+
 class Travel:
     def __init__(self, home: Home, store: Store, plan: Plan, progress: Progress, recorder: Recorder) -> None:
         self._home = home
@@ -49,6 +59,7 @@ class Travel:
         self._has_commits = job.workspace != "current"
         self._lock: IO[str] | None = None
         self._sent = tips(job.roots)
+        self._has_waited_for_room = False
         if job.session_holder not in (None, home.machine_id):  # what the agent heard after the copy, it hears again
             job.orders_delivered = job.orders_in_copy
 
@@ -80,7 +91,7 @@ class Travel:
             take_in(self._remote, job, environment)
 
         if self._has_commits:
-            self._until_answered(bring, is_stopped)
+            self._transfer(bring, is_stopped)
         return dependencies
 
     def settle_in(self, roots: list[Root], is_stopped: Callable[[], bool]) -> dict[str, object]:
@@ -88,12 +99,12 @@ class Travel:
         job, here = self._job.model_copy(update={"roots": roots}), self._home.machine_id
         if self._has_commits:
             mark_unsent(self._home, job)
-            self._until_answered(partial(self._send_code, roots), is_stopped)  # a base merged from dependencies
+            self._transfer(partial(self._send_code, roots), is_stopped)  # a base merged from dependencies
         if job.session_copy and job.session_holder != here:
             archive = self._home.job_logs / f"{job.id}.session"
             with suppress(NotFound):  # then the agent gets a recap
                 download = partial(self._transport.download, f"/jobs/{job.session_copy}", archive)
-                self._until_answered(download, is_stopped)
+                self._transfer(download, is_stopped)
                 unpack_session(self._home, job, self._plan, archive)
                 archive.unlink()
         return {"holder": here, "session_holder": here}
@@ -107,9 +118,9 @@ class Travel:
 
     def send(self, roots: list[Root]) -> dict[str, object]:
         """Waits for the dispatcher, however long. Returns changes to the job."""
-        self._until_answered(partial(self._send_code, roots))
+        self._transfer(partial(self._send_code, roots))
         try:
-            return self._until_answered(self._send_session, waits_for_room=False)
+            return until_answered(self._send_session)
         except (CodingJobsError, OSError) as error:
             self._progress.warn(f"The session stays on {self._job.worker}, so elsewhere a resume gets a recap: {error}")
             return {"session_copy": None}
@@ -142,7 +153,7 @@ class Travel:
 
     def send_log(self) -> None:
         self._recorder.flush(None)
-        self._until_answered(self._log.catch_up)
+        self._transfer(self._log.catch_up)
 
     def leave(self, is_saved: bool) -> None:
         """After the attempt's last event. `is_saved`: the record has all that is in the worktree."""
@@ -155,24 +166,23 @@ class Travel:
         elif self._lock:
             unsent_mark(self._home, self._job.worktree_id).unlink(missing_ok=True)
 
-    def _until_answered(
-        self, call: Callable[[], _Value], give_up: Callable[[], bool] = lambda: False, waits_for_room: bool = True
-    ) -> _Value:
-        has_told = False
-        while True:
+    def _transfer(self, call: Callable[[], _Value], give_up: Callable[[], bool] = lambda: False) -> _Value:
+        """It also waits for room on the dispatcher's disk."""
+
+        def attempt() -> _Value:
             try:
                 try:
                     return call()
                 except GitError:
                     self._transport.request("GET", "/room")  # which fails too, if the dispatcher is the cause
                     raise
-            except (Unreachable, Full, RedisError) as error:
-                if give_up() or (isinstance(error, Full) and not waits_for_room):
-                    raise
-                if isinstance(error, Full) and not has_told:
+            except Full as error:
+                if not self._has_waited_for_room:
                     self._progress.say("note", f"waiting: {error}")
-                    has_told = True
-                time.sleep(0.3)
+                self._has_waited_for_room = True
+                raise Unreachable(str(error)) from None
+
+        return until_answered(attempt, give_up)
 
     def _send_code(self, roots: list[Root]) -> None:
         if self._has_commits and (commits := tips(roots)) != self._sent:
