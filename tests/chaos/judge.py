@@ -83,7 +83,8 @@ class Judge:
             job = self._jobs[self._lines[task][-1]] if task in self._lines else None
             if not job or job["status"] != "succeeded":
                 yield f"{task} was not done: {job and (job['id'], job['status'], job['phase'], job['waiting_for'])}"
-            elif not finished[job["id"]] or {"done", finished[job["id"]][-1].file} - {*self._files_at(job["branch"])}:
+            # Any of its runs, since one on a machine that slept can finish after its successor.
+            elif not any({"done", run.file} <= {*self._files_at(job["branch"])} for run in finished[job["id"]]):
                 yield f"{task} is said to be done by {job['id']}, but its mark or its files on the client are missing."
 
     def _failed(self):

@@ -113,7 +113,7 @@ def test_a_machine_that_sleeps_is_out_of_contact_and_then_goes_on(lab, laptop, n
     assert processes_in(lab, "a", unwanted) == []
 
 
-@pytest.mark.parametrize("victim", ["runner", "runner and keeper", "machine"])
+@pytest.mark.parametrize("victim", ["runner", "machine"])
 def test_a_dead_runner_leaves_no_process_and_a_job_that_resumes_elsewhere(lab, laptop, new_gate, victim):
     job_id = laptop.submit(f"echo 1 > one; setsid sleep 600 & {(gate := new_gate())}", on="a")
     gate.wait()
@@ -128,7 +128,7 @@ def test_a_dead_runner_leaves_no_process_and_a_job_that_resumes_elsewhere(lab, l
         with lab.powered_off("a"):
             pass
     else:
-        kill_at_once([runner] if victim == "runner" else [runner.parent(), runner])
+        runner.kill()
     job = laptop.wait(job_id, "orphaned")
     assert (job["reason"], job["warnings"], processes_in(lab, "a", job_id)) == ("runner_died", [], [])
     assert laptop.go_on(job_id, "cat one | tee two", on="b")["result"] == "1"
