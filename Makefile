@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 AGENTS := tests/agents
 export PATH := $(BIN):$(CURDIR)/$(AGENTS)/node_modules/.bin:$(PATH)
 
-.PHONY: install demo test lint bench lock
+.PHONY: install demo test lint bench chaos lock
 
 install: .venv/installed $(AGENTS)/node_modules/installed
 
@@ -35,6 +35,10 @@ lint: .venv/installed
 bench: install
 	$(BIN)/python -m compileall -q core dispatcher worker cli
 	$(BIN)/python -m tests.bench $(BENCH_ARGS)
+
+chaos: install
+	$(BIN)/python -m compileall -q core dispatcher worker cli
+	$(BIN)/python -u -m tests.chaos $(CHAOS_ARGS)
 
 lock: .venv/installed
 	$(BIN)/uv pip compile --quiet pyproject.toml --group dev --universal --python-version 3.11 \

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 
 from coding_jobs.home import Home
 from coding_jobs.processes import ProcessId
@@ -32,7 +33,8 @@ class Supervisor:
             pid, status = os.wait()
             name, started, child = self._children.pop(pid)
             child.returncode = os.waitstatus_to_exitcode(status)
-            print(f"{time.strftime('%F %T')} {name} exited with {child.returncode}; restarting it", flush=True)
+            with suppress(OSError):  # a full disk is what ends Redis, and must not end us too
+                print(f"{time.strftime('%F %T')} {name} exited with {child.returncode}; restarting it", flush=True)
             self._quick_exits[name] = self._quick_exits[name] + 1 if time.monotonic() - started < _STEADY_SECONDS else 0
             time.sleep(min(0.1 * self._quick_exits[name], 2))
             self._start(name)
@@ -49,8 +51,12 @@ class Supervisor:
         self._children[child.pid] = name, time.monotonic(), child
         self._processes[name] = ProcessId.of(child.pid)
         draft = self._stack.record_file.with_suffix(".new")
-        draft.write_text(json.dumps({"build": self._build, "processes": self._processes, "exits": self._quick_exits}))
-        draft.replace(self._stack.record_file)
+        record = {"build": self._build, "processes": self._processes, "exits": self._quick_exits}
+        try:
+            draft.write_text(json.dumps(record))
+            draft.replace(self._stack.record_file)
+        except OSError:
+            os.kill(child.pid, signal.SIGKILL)  # it is tried again, until there is room
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if stopping:
             sys.exit()

@@ -45,6 +45,13 @@ class TooMany(Refused):
     http_status = 429
 
 
+class Full(Refused):
+    """A disk, or the memory of Redis. The same request will do once there is room."""
+
+    code = "full"
+    http_status = 507
+
+
 class Unreachable(CodingJobsError):
     code = "unreachable"
     exit_code = 3
@@ -58,5 +65,5 @@ class WaitTimeout(CodingJobsError):
 
 BY_CODE = {
     error.code: error
-    for error in (BadInput, NotFound, Refused, Unauthorized, Forbidden, TooLarge, TooMany, Unreachable)
+    for error in (BadInput, NotFound, Refused, Unauthorized, Forbidden, TooLarge, TooMany, Full, Unreachable)
 }

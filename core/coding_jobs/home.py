@@ -126,6 +126,9 @@ class Home:
     def save(self, name: str, text: str) -> Path:
         """A private file in `state`, which no reader sees half written."""
         self.create()
+        with suppress(FileNotFoundError):
+            if (self.state / name).read_bytes() == text.encode():  # so that a service can restart on a full disk
+                return self.state / name
         draft = self.state / f"{name}.{os.urandom(4).hex()}"
         _write_private(draft, text)
         return draft.replace(self.state / name)

@@ -12,13 +12,14 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 
 from coding_jobs import __version__
-from coding_jobs.errors import BadInput, CodingJobsError, NotFound, Refused, Unreachable
+from coding_jobs.errors import BadInput, CodingJobsError, Full, NotFound
 from coding_jobs.home import Home
 from coding_jobs.spec import JobSpec
 from coding_jobs.store import Store
 from coding_jobs.store.feed import Feed
 from coding_jobs.validation import explain
 from coding_jobs.vault import Vault
+from coding_jobs_dispatcher.capacity import without_redis
 from coding_jobs_dispatcher.configuration import Configuration
 from coding_jobs_dispatcher.credential_routes import credential_routes
 from coding_jobs_dispatcher.fleet.files import file_routes
@@ -54,10 +55,10 @@ def _as_ours(error: Exception) -> CodingJobsError:
         case ClientDisconnect():
             return BadInput("The request was cut short; send it again.")
         case OSError():
-            return Refused(f"The dispatcher cannot store that ({error.strerror}); check its disk.")
+            return Full(f"The dispatcher cannot store that ({error.strerror}); check its disk.")
         case redis.ConnectionError() | redis.TimeoutError():
-            return Unreachable("The dispatcher cannot reach Redis; `coding-jobs status` shows the services.")
-    return Refused(f"Redis refused to store that ({error}); free some disk space or memory.")
+            return without_redis(Home.locate())
+    return Full(f"Redis refused to store that ({error}); free some disk space or memory.")
 
 
 async def _handle(request: Request, error: Exception) -> JSONResponse:

@@ -9,6 +9,7 @@ from coding_jobs.models import Usage
 from coding_jobs.settings import Budget, RepoSettings, Settings, parse_settings
 from coding_jobs.store import LOCAL_WORKER, Store
 from coding_jobs.text import read_user_file
+from coding_jobs_dispatcher.capacity import disk_problem
 
 
 def _daily_cap_reached(budget: Budget, store: Store, owner: str | None = None) -> str | None:
@@ -29,6 +30,7 @@ class Configuration:
         """`is_fleet`: it was started by hand, and no worker is its own."""
         self.is_fleet = is_fleet
         self.loaded = Settings()  # as last read without fault
+        self.home = home
         self._file = home.config_file
         self._worktrees = home.worktrees
         self._store = store
@@ -59,7 +61,9 @@ class Configuration:
         """Why no job may start now. A broken file leaves the caps as they were."""
         settings = self.last_readable()
         capped = _daily_cap_reached(settings, self._store)
-        return capped or (None if self.is_fleet else disk_nearly_full(settings.min_free_bytes, self._worktrees))
+        if capped or self.is_fleet:
+            return capped or disk_problem(self.home)
+        return disk_nearly_full(settings.min_free_bytes, self._worktrees)
 
     def pause_of(self, owner: str) -> str | None:
         return _daily_cap_reached(self.loaded.budget_of(owner), self._store, owner)

@@ -11,7 +11,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from coding_jobs.errors import CodingJobsError, Forbidden, TooLarge, TooMany, Unauthorized, Unreachable
+from coding_jobs.errors import CodingJobsError, Forbidden, TooLarge, TooMany, Unauthorized
 from coding_jobs.models import now
 from coding_jobs.store import OUTAGES
 from coding_jobs.store.feed import Feed
@@ -19,6 +19,7 @@ from coding_jobs.text import one_line
 from coding_jobs.trust import token_id
 from coding_jobs.users import Action
 from coding_jobs_dispatcher.access import BUILT_IN, THE_OPERATOR, Caller
+from coding_jobs_dispatcher.capacity import without_redis
 from coding_jobs_dispatcher.configuration import Configuration
 
 MAX_BODY_BYTES = 64_000_000  # a full batch with prompts of a few pages
@@ -159,5 +160,5 @@ class Gate:
             if named and (stored := await self._feed.token(named)) and named not in self._open.revoked:
                 return Caller.of(stored)
         except OUTAGES:
-            raise Unreachable("The dispatcher cannot reach Redis; `coding-jobs status` shows the services.") from None
+            raise without_redis(self._configuration.home) from None
         raise Unauthorized(_NO_TOKEN)

@@ -92,6 +92,7 @@ def expectations(things):
         "GET /jobs/{job_id}/sessions/{name}": Expected("admins", _MISSING, names={"name": "0" * 16}),
         "DELETE /holds": Expected("admins"),
         "GET /fleet": Expected("admins"),
+        "GET /room": Expected("admins"),
         "POST /workers/{name}/drain": Expected("admins", body={"undo": True}, names={"name": "w"}),
         "POST /workers/{name}/scale": Expected("admins", body={"slots": 2}, names={"name": "w"}),
         "DELETE /workers/{name}": Expected("admins", 409, names={"name": "w"}),

@@ -81,6 +81,7 @@ class AgentPhase:
                 progress.alive()
             else:
                 self._seconds += time.monotonic() - before
+                job.attempts[-1].agent_seconds = round(self._seconds, 1)  # a failover's checkpoint takes it along
             if verdict := excess(self._tree, self._plan.limits, job.agent) or self._stall():
                 return self._control.stop(verdict)
         return self._control.stop(

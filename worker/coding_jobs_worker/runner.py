@@ -142,6 +142,8 @@ class Runner:
             progress.redact = Redactor([*self._plan.launch.secrets, *secrets])
         place = f"worktree {workspace.path} on {workspace.roots[0].branch}"
         progress.say("note", place, {}, roots=workspace.roots, **preparing.result())
+        if self._travel:
+            await self._travel.until_on_record(stopped.done)
         if stopped.done():
             raise Stop(stopped.result())
         return await project

@@ -99,7 +99,7 @@ class Result:
         else:
             for root in self.roots:
                 root.commit = self.workspace.latest(root)
-        if self.roots != self.job.roots:
+        if tips(self.roots) != tips(self.job.roots):  # or it would outdate a worktree that has unsaved work
             self.record()
 
     def record(self, **more: object) -> None:

@@ -84,7 +84,7 @@ class Worktree:
         for file in spares_admin_dir.iterdir():
             if file.name.startswith(("index", "sharedindex.", "coding-jobs-")):
                 file.rename(self.admin_dir / file.name)
-        with self._repository_lock():
+        with self.repository_lock():
             remove_folder(spares_admin_dir)
 
     def _register(self, start: str, branch: str | None, reuse_branch: bool) -> None:
@@ -92,7 +92,7 @@ class Worktree:
         made_at = self._home.worktrees / self.admin_dir.name
         for tries_left in reversed(range(_ADD_TRIES)):
             try:
-                with self._repository_lock():
+                with self.repository_lock():
                     for leftover in (made_at, self.admin_dir):
                         remove_folder(leftover)
                     self._add(made_at, start, branch, reuse_branch)
@@ -254,7 +254,7 @@ class Worktree:
 
     def unregister(self) -> None:
         """Not `git worktree prune`, which would also drop those of the user's own whose folders are away."""
-        with self._repository_lock():
+        with self.repository_lock():
             remove_folder(self.admin_dir)
 
     def _stage(self, git: Git, index: Path) -> Survey:
@@ -262,7 +262,7 @@ class Worktree:
             return stage(reader, self.withheld(), self.generated().untouched())
 
     @contextmanager
-    def _repository_lock(self) -> Iterator[None]:
+    def repository_lock(self) -> Iterator[None]:
         """Two `worktree add` at once read each other's half-written files."""
         name = hashlib.sha256(os.fsencode(self.git_dir)).hexdigest()[:16]
         with (self._home.state / f"repository-{name}.lock").open("a") as file:

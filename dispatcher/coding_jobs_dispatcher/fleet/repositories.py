@@ -45,7 +45,9 @@ class Repository:
         return json.loads(self._names_file.read_bytes()) if self._names_file.exists() else None
 
     def has(self, commit: str) -> bool:
-        return bool(self.path.exists() and self._git.resolve(f"{commit}^{{commit}}"))
+        """With all that it needs: a push that is killed can leave a commit without its files."""
+        whole = ("rev-list", "--objects", "--quiet", f"{commit}^{{commit}}", "--not", "--all")
+        return self.path.exists() and self._git.ask(*whole) is not None
 
     def fold_refs(self) -> bool:
         """A push reads every ref. So one hidden commit takes the place of the older ones, and keeps them as parents.
