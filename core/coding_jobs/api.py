@@ -13,7 +13,7 @@ from coding_jobs.states import ENDINGS
 from coding_jobs.transport import Transport
 
 Json = dict[str, Any]
-_PAGE = 500
+_PAGE, _IDS_IN_A_URL = 500, 200
 
 
 def _is_text(value: str) -> bool:
@@ -102,6 +102,13 @@ class Api:
     def worktrees(self, in_review: bool = False) -> Iterator[Json]:
         """The latest job of each, newest first."""
         return self._pages("/worktrees", {"in_review": in_review}, sys.maxsize)
+
+    def worktrees_here(self) -> list[Json]:
+        """The same for those on this machine's disk, however many others are on record."""
+        ids = self.transport.home.worktree_ids()
+        pages = ({"id": ids[start : start + _IDS_IN_A_URL]} for start in range(0, len(ids), _IDS_IN_A_URL))
+        jobs = [job for query in pages for job in self._pages("/worktrees", query, sys.maxsize)]
+        return sorted(jobs, key=lambda job: job["created_at"], reverse=True)
 
     def update_worktree(self, job: Json, **changes: object) -> Json:
         return self._object("PATCH", f"/worktrees/{job['worktree_id']}", {"job_id": job["id"], **changes})

@@ -22,12 +22,17 @@ def worktree_routes(home: Home, store: Store) -> APIRouter:
         caller: Who,
         in_review: Annotated[bool, Query(description="Only those with changes not merged or dismissed.")] = False,
         session_id: Annotated[Word | None, Query(description="Only that of this session of yours.")] = None,
+        ids: Annotated[
+            list[Word] | None, Query(alias="id", max_length=200, description="Only these, by whole id.")
+        ] = None,
         limit: PageSize = 50,
         before: Cursor = None,
     ) -> JobPage:
         if session_id:
             found = store.latest_in_session(caller.user, session_id)
             jobs, cursor = store.latest_in_each([found.worktree_id]) if found else [], None
+        elif ids:
+            jobs, cursor = store.latest_in_each(ids), None
         else:
             jobs, cursor = store.worktree_page(in_review, limit, before, caller.scope)
         return JobPage.of(list(filter(caller.sees_job, jobs)), cursor)

@@ -69,7 +69,7 @@ def full_store(machine):
         few_took, few = _fill(other, 78, 10)
         many_took, many = _fill(machine, scaled(90_000), scaled(10_000))
         samplers = {(name, size): each[name] for size, each in (("few", few), ("many", many)) for name in each}
-        took = in_turns(samplers, 11)
+        took = in_turns(samplers, 21)
         few_once, many_once = _once(other), _once(machine)
     for name in few:
         title = f"{name} with 100,000 jobs stored, 10,000 of them queued"

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from celery.concurrency.thread import TaskPool
-from celery.exceptions import CPendingDeprecationWarning, Ignore, OperationalError
+from celery.exceptions import CPendingDeprecationWarning, Ignore, OperationalError, SecurityWarning
 from celery.signals import worker_ready
 from celery.worker.control import control_command
 
@@ -100,6 +100,7 @@ class CeleryWorker:
             threading.Thread(target=self._report_forever, daemon=True).start()
             threading.Thread(target=ErrandDesk(self._name, self._store).run_forever, daemon=True).start()
 
+        warnings.simplefilter("ignore", SecurityWarning)  # as root, it advises an option of Celery's that we lack
         self._app.Worker(
             hostname=self._hostname,
             queues=[queue_of(self._name)],

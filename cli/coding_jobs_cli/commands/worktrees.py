@@ -29,7 +29,8 @@ def list_worktrees(
 ) -> None:
     """List the worktrees with their sizes."""
     api = connect()
-    jobs = [job for job in api.worktrees() if job["worktree_path"] and job["workspace"] != "current"]
+    known = api.worktrees() if everything or api.transport.link.url else api.worktrees_here()
+    jobs = [job for job in known if job["worktree_path"] and job["workspace"] != "current"]
     elsewhere = {job["id"] for job in jobs if job["holder"] not in (None, api.transport.home.machine_id)}
     sizes = disk_use([Path(job["worktree_path"]) for job in jobs if job["id"] not in elsewhere])
     found = [
