@@ -189,6 +189,9 @@ class Api:
     def remove_schedule(self, name: str) -> Json:
         return self._object("DELETE", _named("schedules", name))
 
+    def me(self) -> Json:
+        return self._object("GET", "/me")
+
     def workers(self) -> list[Json]:
         return list(self.transport.request("GET", "/workers"))
 

@@ -4,6 +4,7 @@ import json
 import os
 from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -33,6 +34,13 @@ def read_journal(path: Path, after: int = 0) -> Iterator[Entry]:
         while line.endswith(b"\n"):
             yield json.loads(line)
             line = file.readline()
+
+
+def read_events(path: Path, after: int, before: int) -> Iterator[Entry]:
+    """The entries between two numbers, without the changes that they made to the job."""
+    for entry in takewhile(lambda entry: entry["seq"] < before, read_journal(path, after)):
+        entry.pop("changes", None)
+        yield entry
 
 
 def _end_of_line_before(file: BinaryIO, end: int) -> int:

@@ -55,5 +55,7 @@ def redirected(route: str, worker: str) -> str:
     return " ".join([f"on:{worker}", *(word for word in route.split() if not word.startswith("on:"))])
 
 
-def account_on(worker: str, account: str) -> str:
+def account_on(worker: str, route: str) -> str:
+    """The account is a route's last word, and can be given alone."""
+    account = route.rpartition(" ")[2]
     return account + worker if account.endswith("@") else account

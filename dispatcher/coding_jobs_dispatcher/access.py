@@ -88,6 +88,14 @@ def visible_job(store: Store, caller: Caller, named: str) -> Job:
     return _seen(caller, store.get(store.resolve(named, owner=caller.scope)), named)
 
 
+def visible_jobs(store: Store, caller: Caller, names: list[str]) -> list[Job]:
+    ids = [store.resolve(named, owner=caller.scope) for named in names]
+    jobs = {job.id: job for job in store.get_all(ids)}
+    return [
+        _seen(caller, jobs.get(job_id) or store.get(job_id), named) for job_id, named in zip(ids, names, strict=True)
+    ]
+
+
 def visible_worktree(store: Store, caller: Caller, named: str) -> Job:
     """Its latest job."""
     return _seen(caller, store.latest_in_worktree(named, caller.scope), named)

@@ -31,16 +31,14 @@ class Configuration:
         self.is_fleet = is_fleet
         self.loaded = Settings()  # as last read without fault
         self.home = home
-        self._file = home.config_file
-        self._worktrees = home.worktrees
         self._store = store
         self._text: str | None = None
 
     def current(self) -> Settings:
         """Raises BadInput while the file is broken; the slots then stay as they were."""
-        text = read_user_file(self._file) or ""
+        text = read_user_file(self.home.config_file) or ""
         if text != self._text:
-            settings = parse_settings(text, self._file)
+            settings = parse_settings(text, self.home.config_file)
             if not self.is_fleet:
                 self._store.set_slots(LOCAL_WORKER, settings.overlay(RepoSettings(), os.environ).max_concurrent)
             self.loaded, self._text = settings, text
@@ -63,7 +61,7 @@ class Configuration:
         capped = _daily_cap_reached(settings, self._store)
         if capped or self.is_fleet:
             return capped or disk_problem(self.home)
-        return disk_nearly_full(settings.min_free_bytes, self._worktrees)
+        return disk_nearly_full(settings.min_free_bytes, self.home.worktrees)
 
     def pause_of(self, owner: str) -> str | None:
         return _daily_cap_reached(self.loaded.budget_of(owner), self._store, owner)

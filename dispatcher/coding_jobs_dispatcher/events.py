@@ -2,14 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from itertools import islice, takewhile
+from itertools import islice
 from pathlib import Path
 
 from pydantic_core import to_json
 
-from coding_jobs.journal import Entry, read_journal
+from coding_jobs.journal import Entry, read_events
 from coding_jobs.models import Job, now
 from coding_jobs.states import ENDINGS
 from coding_jobs.store import OUTAGES, Store
@@ -23,17 +23,11 @@ def _frames(events: list[Entry]) -> bytes:
     return b"".join(b"id: %d\nevent: progress\ndata: %s\n\n" % (event["seq"], to_json(event)) for event in events)
 
 
-def trimmed(journal: Path, after: int, before: int) -> Iterator[Entry]:
-    for entry in takewhile(lambda entry: entry["seq"] < before, read_journal(journal, after)):
-        entry.pop("changes", None)
-        yield entry
-
-
 async def _older(journal: Path, after: int, before: int, is_sent_late: bool) -> AsyncIterator[bytes]:
     """The events that Redis no longer has. A runner on another machine may still be sending them."""
     give_up = time.monotonic() + _LOG_PATIENCE
     while True:
-        entries = trimmed(journal, after, before)
+        entries = read_events(journal, after, before)
         while batch := await asyncio.to_thread(list, islice(entries, _BATCH)):
             yield _frames(batch)
             after, give_up = batch[-1]["seq"], time.monotonic() + _LOG_PATIENCE

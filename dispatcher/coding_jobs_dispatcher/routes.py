@@ -16,7 +16,7 @@ from coding_jobs.store import OUTAGES, Store
 from coding_jobs.store.feed import Feed
 from coding_jobs.validation import Word
 from coding_jobs_dispatcher import live_control
-from coding_jobs_dispatcher.access import AdminsOnly, Who, visible_job
+from coding_jobs_dispatcher.access import AdminsOnly, Who, visible_job, visible_jobs
 from coding_jobs_dispatcher.admission import Admission
 from coding_jobs_dispatcher.configuration import Configuration
 from coding_jobs_dispatcher.events import stream_events
@@ -51,7 +51,7 @@ def job_routes(home: Home, store: Store, configuration: Configuration) -> APIRou
 
     @router.post("/jobs/lookup")
     def look_up_jobs(job_ids: Annotated[list[str], Body(max_length=500)], caller: Who) -> list[Job]:
-        return [visible_job(store, caller, job_id) for job_id in job_ids]
+        return visible_jobs(store, caller, job_ids)
 
     @router.post("/jobs/unfinished")
     def unfinished_jobs(job_ids: Annotated[list[Word], Body(max_length=10 * MAX_BATCH)], caller: Who) -> list[str]:

@@ -70,7 +70,7 @@ def _why_queued(store: Store, job: Job, holds: dict[str, Hold], workers: list[Wo
     ahead, route = store.jobs_ahead(job.id, job.owner), store.route_of(job.id)
     if ahead is not None:
         able = [each for each in workers if each.healthy and not each.draining and not why_not(each, route)]
-        held = [holds.get(account_on(worker.name, route.rpartition(" ")[2])) for worker in able]
+        held = [holds.get(account_on(worker.name, route)) for worker in able]
         if held and held[0] and all(held):
             return describe_hold(held[0])
         if obstacle := paused or nobody_can_run(workers, route):

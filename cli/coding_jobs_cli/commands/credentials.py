@@ -115,7 +115,7 @@ def login(
     as_json: AsJson = False,
 ) -> None:
     api, agent = connect(), agent.lower()
-    if api.transport.request("GET", "/me")["access"] == "viewer":  # before the trouble of logging in
+    if api.me()["access"] == "viewer":  # before the trouble of logging in
         raise Refused("This token can only look; ask an admin for a member's token.")
     stored = api.put_credential("logins", agent, _get_login(agent, arguments or []))
     say_json(stored) if as_json else say(f"Your login for {agent} is stored.")

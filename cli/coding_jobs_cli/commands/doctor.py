@@ -55,7 +55,7 @@ def _redis(home: Home) -> Finding:
 
 def _dispatcher() -> Finding:
     api = connect_if_running()
-    me, workers = api.transport.request("GET", "/me"), [each for each in api.workers() if each["healthy"]]
+    me, workers = api.me(), [each for each in api.workers() if each["healthy"]]
     agents = sorted({name for each in workers for name, offer in each["agents"].items() if not offer["problem"]})
     joined = f"{api.transport.link.url or 'here'}, as {me['user']} ({me['access']})"
     if not agents:

@@ -82,14 +82,15 @@ def add(
 @app.command("list")
 def list_schedules(as_json: AsJson = False) -> None:
     """List the schedules with their next and last runs."""
-    schedules = connect().schedules()
+    api = connect()
+    schedules = api.schedules()
     if as_json:
         say_json(schedules)
         return
     if not schedules:
         hint("There are no schedules; `coding-jobs schedule add` makes one.")
         return
-    me = connect().transport.request("GET", "/me")["user"]
+    me = api.me()["user"]
     for each in schedules:  # as the other commands take it
         each["name"] = each["name"] if each["owner"] == me else f"{each['owner']}:{each['name']}"
     rows = [[s["name"], s["state"], _when(s), _time(s, s["next_run_at"]), *_last_run(s), s["task"]] for s in schedules]

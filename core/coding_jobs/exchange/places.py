@@ -1,16 +1,15 @@
 """Where this machine has a job's repositories: the submitter's own, or bare copies."""
 
-import fcntl
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from coding_jobs.git import Git
 from coding_jobs.home import Home
 from coding_jobs.models import Job, RootSource
+from coding_jobs.workspace.lease import one_at_a_time
 from coding_jobs.workspace.workspace import admin_dir
 
 _LFS_FILTER = {"process": "git-lfs filter-process", "clean": "git-lfs clean -- %f", "smudge": "git-lfs smudge -- %f"}
@@ -89,10 +88,7 @@ def create_copy(path: Path, is_sha256: bool, origin: str | None = None) -> None:
     create_bare(path, is_sha256, settings)
 
 
-@contextmanager
-def fetching_into(home: Home, git_dir: Path) -> Iterator[None]:
+def fetching_into(home: Home, git_dir: Path) -> AbstractContextManager[None]:
     """One at a time, so that jobs that start together do not each download the whole history."""
     home.create()
-    with (home.state / f"fetch-{hashlib.sha256(os.fsencode(git_dir)).hexdigest()[:16]}.lock").open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+    return one_at_a_time(home, "fetch", git_dir)

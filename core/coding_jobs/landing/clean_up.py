@@ -44,7 +44,7 @@ def restore(result: Result, warn: list[str]) -> None:
 def collect(api: Api, home: Home, settings: Settings, dry_run: bool) -> Iterator[Removal]:
     """Unmerged work stays on its branch and in `review`, and so do the records of its jobs."""
     home.create()
-    user = api.transport.request("GET", "/me")["user"]  # an admin's own settings must not delete others' records
+    user = api.me()["user"]  # an admin's own settings must not delete others' records
     in_review = {job["worktree_id"] for job in api.worktrees(in_review=True)}
     for job in map(Job.model_validate, api.worktrees()):
         if not job.finished_at:

@@ -71,7 +71,7 @@ class Result:
         """The root in a repository that can push it. A URL's job may have been started on another machine."""
         if not (root.source and is_url(root.source.repo)) or self.repository(root).ask("config", "remote.origin.url"):
             return root
-        if self.job.by_member and self._api.transport.request("GET", "/me")["user"] != self.job.owner:
+        if self.job.by_member and self._api.me()["user"] != self.job.owner:
             return root  # a member must not choose the address and branch that another's logins push to
         git_dir = check_out_url(self._home, root.source.repo, root.target, self._api.report).git_dir
         commit = root.commit or root.base

@@ -102,9 +102,7 @@ class WorkerStore(Connection):
         if self.redis.scard(f"cj:slots:{worker}") < int(self.redis.hget(f"cj:worker:{worker}", "slots") or 0):
             return False
         held = set(self.redis.hkeys("cj:holds"))
-        routes = [
-            route for route in self.redis.smembers("cj:routes") if account_on(worker, route.split()[-1]) not in held
-        ]
+        routes = [route for route in self.redis.smembers("cj:routes") if account_on(worker, route) not in held]
         return any(self.redis.exists(f"cj:ready:{route}") for route in routes)
 
     def checkout_holder(self, job_id: str) -> str | None:

@@ -1,8 +1,11 @@
-"""Keeps jobs out of a worktree while the user merges, opens or removes it."""
+"""Locks on a worktree that the user merges, opens or removes, and on a repository."""
 
 import fcntl
+import hashlib
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO
 
 from coding_jobs.errors import Refused
@@ -20,3 +23,12 @@ def lease(home: Home, worktree_id: str, shared: bool = False) -> Iterator[IO[str
                 f"{worktree_id} is in use by another command, such as open or merge; wait for that."
             ) from None
         yield file
+
+
+@contextmanager
+def one_at_a_time(home: Home, purpose: str, git_dir: Path) -> Iterator[None]:
+    """Among this machine's processes that use the repository for that purpose."""
+    name = hashlib.sha256(os.fsencode(git_dir)).hexdigest()[:16]
+    with (home.state / f"{purpose}-{name}.lock").open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

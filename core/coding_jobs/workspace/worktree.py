@@ -1,14 +1,12 @@
 """One checkout of one repository."""
 
-import fcntl
-import hashlib
 import os
 import shutil
 import stat
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +17,7 @@ from coding_jobs.git import Git, GitError
 from coding_jobs.home import Home
 from coding_jobs.workspace.dependencies import Dependencies
 from coding_jobs.workspace.generated import Generated
+from coding_jobs.workspace.lease import one_at_a_time
 from coding_jobs.workspace.staging import Survey, stage
 from coding_jobs.workspace.unfinished import how_to_end, unfinished_in
 
@@ -261,10 +260,6 @@ class Worktree:
         with with_filters_confined(git, self.git_dir, index, self._home, self._confine) as reader:
             return stage(reader, self.withheld(), self.generated().untouched())
 
-    @contextmanager
-    def repository_lock(self) -> Iterator[None]:
+    def repository_lock(self) -> AbstractContextManager[None]:
         """Two `worktree add` at once read each other's half-written files."""
-        name = hashlib.sha256(os.fsencode(self.git_dir)).hexdigest()[:16]
-        with (self._home.state / f"repository-{name}.lock").open("a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            yield
+        return one_at_a_time(self._home, "repository", self.git_dir)

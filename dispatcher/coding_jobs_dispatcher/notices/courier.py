@@ -11,7 +11,7 @@ from coding_jobs.errors import CodingJobsError
 from coding_jobs.home import Home
 from coding_jobs.models import Notice
 from coding_jobs.settings import CHANNEL_RETRIES
-from coding_jobs.store import OUTAGES, Store
+from coding_jobs.store import OUTAGES, Store, patiently
 from coding_jobs.store.connection import LONGEST_BLOCK
 from coding_jobs.store.notices import Delivery, Outcome
 from coding_jobs.vault import Vault
@@ -100,10 +100,7 @@ class Courier:
 
     def _settle(self, delivery: Delivery, outcome: Outcome, problem: str = "", pause: float = 0) -> None:
         """Waits for Redis, or with a full disk the same notice would be sent over and over."""
-        while True:
-            with suppress(*OUTAGES):
-                return self._store.settle(delivery, outcome, problem, pause)
-            time.sleep(_OUTAGE_PAUSE)
+        patiently(lambda: self._store.settle(delivery, outcome, problem, pause))
 
     def _environment(self, notice: Notice) -> dict[str, str]:
         """The variables that the job's or schedule's submitter had for its channels, over our own."""

@@ -8,11 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from coding_jobs.journal import Entry, read_journal
+from coding_jobs.journal import Entry, read_events, read_journal
 from coding_jobs.models import Job
 from coding_jobs.store import Store
 from coding_jobs.text import one_line, printable
-from coding_jobs_dispatcher.events import trimmed
 from coding_jobs_dispatcher.web.markdown import as_plain_text, markdown_tree
 
 _PAGE_CHARACTERS = 100_000
@@ -55,7 +54,7 @@ def transcript_page(
     start = max(end - 1 - limit, 0) if after is None else after
     recent = store.events_between(job.id, start, end)
     gap_end = recent[0]["seq"] if recent else end
-    older = list(trimmed(journal, start, gap_end)) if gap_end > start + 1 else []
+    older = list(read_events(journal, start, gap_end)) if gap_end > start + 1 else []
     is_whole = (older[-1]["seq"] if older else start) + 1 >= gap_end
     if after is None:
         events = list(_fitting(reversed(older + recent if is_whole or not recent else recent)))[::-1]

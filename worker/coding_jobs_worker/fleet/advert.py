@@ -4,6 +4,7 @@ import os
 import shutil
 import socket
 import time
+from functools import lru_cache
 
 from coding_jobs import __version__
 from coding_jobs.agents import CLIS, agent_names, needs_of, trial_launch
@@ -15,7 +16,8 @@ from coding_jobs.errors import CodingJobsError
 from coding_jobs.home import Home
 from coding_jobs.models import Advert, Offer
 from coding_jobs.plan import COMMAND_DRIVER, PEER_DRIVER
-from coding_jobs.settings import Settings, load_settings
+from coding_jobs.settings import Settings, parse_settings
+from coding_jobs.text import read_user_file
 
 _FRESH_SECONDS = 15  # a login or an install shows after this long
 
@@ -52,6 +54,7 @@ class Advertiser:
         self._advert = Advert(
             machine=home.machine_id, host=socket.gethostname(), pid=os.getpid(), version=__version__, labels=labels
         )
+        self._parse = lru_cache(1)(parse_settings)  # the file is read every second
         self._settings: Settings | None = None
         # The local stack's jobs bring their submitter's agents, so its first job must not wait for this.
         self._look_at = time.monotonic() + (0 if is_fleet else 3)
@@ -59,7 +62,7 @@ class Advertiser:
     def current(self) -> Advert:
         advert = self._advert.model_copy()
         try:
-            settings = load_settings(self._home.config_file)
+            settings = self._parse(read_user_file(file := self._home.config_file) or "", file)
         except CodingJobsError as error:
             return advert.model_copy(update={"problem": str(error)} if self._is_fleet else {})
         if time.monotonic() >= self._look_at or self._settings not in (None, settings):

@@ -2,12 +2,11 @@
 
 import threading
 import time
-from itertools import takewhile
 
 from pydantic_core import to_json
 
 from coding_jobs.errors import CodingJobsError, Full, Unreachable
-from coding_jobs.journal import read_journal
+from coding_jobs.journal import read_events
 from coding_jobs.transport import Transport
 from coding_jobs_worker.recorder import Recorder
 
@@ -43,8 +42,7 @@ class LogSender:
 
     def _next_part(self, accepted: int) -> tuple[bytes, int]:
         lines = bytearray()
-        for entry in takewhile(lambda entry: entry["seq"] <= accepted, read_journal(self._journal, self._sent)):
-            entry.pop("changes", None)
+        for entry in read_events(self._journal, self._sent, accepted + 1):
             lines += to_json(entry) + b"\n"
             if len(lines) > _MOST_BYTES:
                 return bytes(lines), entry["seq"]

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import TypeVar
 
 from coding_jobs.api import Api
@@ -31,7 +30,7 @@ class Connection:
         """Returns the token's user. A peer that has never answered is not waited for."""
         setting = f"peer under [agents.{self.name}] in config.toml"
         try:
-            return str((await in_thread(partial(self.api.transport.request, "GET", "/me")))["user"])
+            return str((await in_thread(self.api.me))["user"])
         except (Unreachable, OSError):
             raise Unreachable(f"The peer {self.url} does not answer; check that it runs, and {setting}.") from None
         except Refused:
