@@ -28,7 +28,7 @@ def batch(machine, name, text, *arguments, **options):
 def test_dependencies_carry_code(machine):
     ids = batch(machine, "jobs.yaml", DIAMOND).stdout.split()
     join, top, left, _ = machine.json("wait", *ids)
-    assert (join["result"], join["changes"]["files"]) == ("top\ntop\ntop", 0)
+    assert (join["result"], join["changes"]["files"]) == ("top\ntop\ntop", 3)
     assert left["base"] == top["commit"]
     assert machine.changed_files(left) == ["left.txt"]
 

@@ -80,7 +80,11 @@ def test_removal_keeps_files_in_an_empty_submodule_and_beside_a_virtual_environm
     own = ["lib/new.py", "tool/bin/run.sh", "tool/main.py", "tool/notes.log"]
     job = machine.run(f"{sys.executable} -m venv --without-pip tool; rm -f tool/.gitignore; touch {' '.join(own)}")
     assert machine.changed_files(job) == own[1:3]
-    assert job["left_out"] == ["tool/ (dependencies or cache)", "lib/new.py (in a submodule that is not checked out)"]
+    assert job["left_out"] == [
+        "lib/new.py (in a submodule that is not checked out)",
+        "tool/ (dependencies or cache)",
+        "tool/notes.log (ignored)",
+    ]
     for command in ("remove", "restore"):
         machine.cli("worktree", command, job["id"])
     path = Path(job["worktree_path"])
@@ -88,14 +92,15 @@ def test_removal_keeps_files_in_an_empty_submodule_and_beside_a_virtual_environm
 
 
 def test_files_are_kept_and_brought_back_across_disks(tmp_path, monkeypatch):
-    def refuse(*_):
-        raise OSError(errno.EXDEV, "Invalid cross-device link")
+    def rename_within_a_disk(source, place):
+        if source.relative_to(tmp_path).parts[0] != place.relative_to(tmp_path).parts[0]:
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        os.replace(source, place)
 
-    top, kept = tmp_path / "top", tmp_path / "kept"
+    top, kept = tmp_path / "one/top", tmp_path / "other/kept"
     write_files(top, {"notes/idea": "mine"})
-    for name in ("rename", "replace"):
-        monkeypatch.setattr(os, name, refuse)
+    monkeypatch.setattr(os, "rename", rename_within_a_disk)
     loose_files.keep([top / "notes/idea"], top, kept)
     assert not (top / "notes/idea").exists()
-    loose_files.bring_back(kept, top)
+    loose_files.bring_back(kept, top, tmp_path / "one/draft")
     assert (top / "notes/idea").read_text() == "mine"

@@ -148,7 +148,6 @@ def test_merge_never_overwrites_uncommitted_work(machine, name):
 def test_a_dirty_job_lands_only_its_own_changes(machine):
     write_files(machine.repo, {"wip.txt": "unfinished\n"})
     job = machine.run("cp wip.txt done.txt", "--dirty")
-    assert "uncommitted changes" in machine.cli("pr", job["id"], code=1).stderr
     machine.cli("merge", job["id"])
     assert (machine.git("ls-files").split(), machine.git("status", "--porcelain")) == (
         ["README.md", "done.txt"],
@@ -180,6 +179,7 @@ def test_what_cannot_be_merged_is_refused_with_the_reason(machine):
 def test_pr_pushes_the_branch_and_calls_the_forges_cli(machine, remote, program):
     machine.git("init", "--bare", machine.folder / remote)
     machine.git("remote", "add", "origin", machine.folder / remote)
+    machine.git("push", "origin", "main")
     record = f'python3 -c \'import json, sys; json.dump(sys.argv[1:], open("{machine.folder}/call", "w"))\' "$@"'
     install(machine.folder / "bin" / program, f"{record}; echo https://forge.test/1")
     job = machine.run("touch a; echo '@everyone ``` closes #1'", "--name", "--add a")
@@ -187,7 +187,7 @@ def test_pr_pushes_the_branch_and_calls_the_forges_cli(machine, remote, program)
         machine.cli("pr", job["id"], env={"PATH": f"{machine.folder}/bin:{machine.env['PATH']}"}).stdout
         == "https://forge.test/1\n"
     )
-    assert machine.git("rev-parse", job["branch"], cwd=machine.folder / remote) == job["commit"]
+    assert machine.git("diff", "--name-only", "main", job["branch"], cwd=machine.folder / remote) == "a"
     call = json.loads((machine.folder / "call").read_text())
     assert call[:2] == ["pr" if program == "gh" else "mr", "create"]
     assert ("--title=--add a" in call, reviewed(machine)) == (True, {})

@@ -5,16 +5,9 @@ from pathlib import Path
 import pytest
 
 from coding_jobs.testing import Run, Say
-from tests.support.landing import LINES, blocked, install, reviewed
+from tests.support.landing import LINES, blocked, install, reviewed, with_gh
 from tests.support.machine import write_files
 from tests.support.programs import need
-
-
-def with_gh(machine):
-    machine.git("init", "--bare", machine.folder / "remote.git")
-    machine.git("remote", "add", "origin", f"file://{machine.folder}/remote.git")
-    install(machine.folder / "bin/gh", "echo https://forge.test/1")
-    return {"PATH": f"{machine.folder}/bin:{machine.env['PATH']}"}
 
 
 def test_unfinished_git_work_on_either_side_is_refused(machine):
@@ -88,7 +81,11 @@ def test_no_repository_moves_while_another_cannot(machine):
     assert "file, folder/mine, ignored" in blocked(machine, job["id"])
     machine.git("clean", "-fdx", cwd=other)
     (other / ".git/refs/heads/main.lock").touch()
-    assert f"Only main in {machine.repo} has moved" in machine.cli("merge", job["id"], code=1).stderr
+    assert f"Nothing is merged, since main in {other} could not move" in blocked(machine, job["id"])
+    assert (machine.git("status", "--porcelain", cwd=other), (other / ".git/refs/heads/main.lock").exists()) == (
+        "",
+        True,
+    )
 
 
 def test_work_in_a_submodule_is_shown_and_put_on_a_branch(machine):

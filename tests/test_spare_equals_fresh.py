@@ -8,8 +8,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from coding_jobs.git import creation
+from coding_jobs.git.authorship import Watch
 from coding_jobs.models import Job, Root, now
-from coding_jobs.workspace.authorship import SetupWatch
 from coding_jobs.workspace.spare_contents import Baseline, Unusable, adapt
 from coding_jobs.workspace.spares import Spare, Spares
 from coding_jobs.workspace.workspace import Workspace, admin_dir
@@ -92,16 +93,16 @@ class World:
         return Workspace(self.machine.home, job, self.machine.env | environment)
 
 
-def prepare(workspace):
+def prepare(workspace, spare_id=""):
     warnings = []
-    workspace.prepare(lambda _: None, warnings.append)
+    creation.prepare(workspace, warn=warnings.append, spare_id=spare_id)
     assert not warnings
 
 
 def set_up(workspace):
     worktree = workspace.worktree(workspace.roots[0])
     if not worktree.set_up_mark.exists():
-        watch = SetupWatch(worktree)
+        watch = Watch(workspace, "setup")
         subprocess.run(["sh", "-ec", SETUP], cwd=workspace.path, check=True)
         watch.finish()
         worktree.set_up_mark.touch()
@@ -148,9 +149,8 @@ def test_a_taken_spare_equals_a_fresh_checkout(own_machine):
             spares.remove(spare)
             continue
         outcomes["setup undone" if undone else "setup kept" if has_setup else "no setup"] += 1
-        taken.move_into(spare.id)
-        for workspace in (taken, fresh):
-            prepare(workspace)
+        for workspace, spare_id in ((taken, spare.id), (fresh, "")):
+            prepare(workspace, spare_id)
             if has_setup:
                 set_up(workspace)
         spares.hand_over(spare, job.worktree_id)

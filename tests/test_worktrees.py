@@ -126,7 +126,7 @@ def test_a_checkpoint_names_what_it_leaves_in_the_worktree(machine):
         "truncate -s 51M big.bin; git init -q inner; touch a.log inner/c vendor/node_modules/new.js kept.txt"
     )
     assert machine.changed_files(job) == ["kept.txt", "vendor/node_modules/new.js"]
-    assert [line.split()[0] for line in job["left_out"]] == ["big.bin", "env/", "inner/", "web/node_modules/"]
+    assert [line.split()[0] for line in job["left_out"]] == ["big.bin", "inner/", "env/", "web/node_modules/", "a.log"]
     assert Path(job["worktree_path"], "big.bin").exists()
 
 

@@ -21,3 +21,4 @@ _ID_HELP = "A job's id, or any unique start of it."
 JobId = Annotated[str, typer.Argument(metavar="ID", help=_ID_HELP, autocompletion=_complete_job_id)]
 JobIds = Annotated[list[str], typer.Argument(metavar="ID...", help=_ID_HELP, autocompletion=_complete_job_id)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Into = Annotated[str | None, typer.Option(metavar="BRANCH", help="Default: the job's target.")]

@@ -33,7 +33,9 @@ PLACE_OPTIONS = {
         bool, _flag("--dirty", "Start from the files as you see them, uncommitted ones included.", _WHERE)
     ],
     "branch": Annotated[str | None, _option("NAME", "The job's own branch. Default: cj/…", _WHERE)],
-    "target": Annotated[str | None, _option("BRANCH", "Where merge and pr land. Default: the current branch.", _WHERE)],
+    "target": Annotated[
+        str | None, _option("BRANCH", "Where merge and pr land. Default: the --base or current branch.", _WHERE)
+    ],
     "workspace": Annotated[str | None, _option("KIND", "isolated, read-only, or current (your checkout).", _WHERE)],
     "worktree": Annotated[str | None, _option("ID", "Work in this retained worktree, in a new session.", _WHERE)],
     "root": Annotated[list[str] | None, _option("NAME=PATH", "A further repository. Can be repeated.", _WHERE)],

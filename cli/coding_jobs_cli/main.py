@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperGroup
 
 from coding_jobs import __version__
-from coding_jobs.errors import CodingJobsError
+from coding_jobs.errors import CodingJobsError, sentence_for
 from coding_jobs_cli.output import tell
 from coding_jobs_cli.prompts import PromptCommand
 
@@ -47,10 +47,10 @@ _COMMANDS = {
         "roles": ("roles:roles", "List the roles that --role can name."),
     },
     "Results": {
-        "diff": ("diff:diff", "Show what a job has changed, also while it runs."),
+        "diff": ("diff:diff", "Show what a merge of a job would change, also while it runs."),
         "review": ("review:review", "List the unmerged results, with what to know before you merge them."),
         "merge": ("merge:merge", "Land results on their target branch, in order: all of them or none."),
-        "pr": ("merge:pr", "Push a job's branch and open a pull request."),
+        "pr": ("merge:pr", "Push what a merge would land, and open a pull request."),
         "open": ("open_job:open_job", "Take over a job's session and worktree in the agent's own interactive CLI."),
         "worktree": ("worktrees:app", "List, remove, restore and clean up worktrees."),
     },
@@ -153,6 +153,9 @@ def _run() -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BROKEN_PIPE
+    except OSError as error:
+        tell(f"error: {sentence_for(error)}")
+        return 1
 
 
 def main() -> None:

@@ -16,6 +16,7 @@ import coding_jobs
 from coding_jobs.api import Api
 from coding_jobs.errors import Refused, Unreachable
 from coding_jobs.git import is_harmless_variable
+from coding_jobs.git.intents import Intent
 from coding_jobs.home import Home
 from coding_jobs.link import is_run_by_hand
 from coding_jobs.transport import Transport
@@ -155,15 +156,21 @@ def local_stack() -> LocalStack:
 
 
 def connect() -> Api:
-    """The API, with the local stack started first if need be."""
+    """The API, with the local stack started first if need be, and with no merge left half done."""
     stack = local_stack()
     if is_run_by_hand(stack.home):
-        return Api.over(Transport(stack.home, revive=lambda: None), tell)
-    if not stack.is_supervised() or stack.is_outdated():
-        stack.start()
-    # A command that is already under way must not undo a `down`.
-    transport: Transport = Transport(stack.home, revive=lambda: None if transport.has_answered else stack.start())
-    return Api.over(transport, tell)
+        transport = Transport(stack.home, revive=lambda: None)
+    else:
+        if not stack.is_supervised() or stack.is_outdated():
+            stack.start()
+        # A command that is already under way must not undo a `down`.
+        transport = Transport(stack.home, revive=lambda: None if transport.has_answered else stack.start())
+    api = Api.over(transport, tell)
+    if any(intent.was_interrupted() for step in ("merge", "scratch") for intent in Intent.all(stack.home, step)):
+        from coding_jobs.landing.moves import recover_merges
+
+        recover_merges(api, stack.home)
+    return api
 
 
 def connect_if_running() -> Api:

@@ -33,9 +33,29 @@ class Checkout(NamedTuple):
         folder = "refs/remotes/origin" if self.url else "refs/heads"
         return Git(self.repo, git_dir=self.git_dir).resolve(f"{folder}/{branch}")
 
+    def own_branch_named(self, ref: str) -> str | None:
+        """The user's branch that `ref` stands for, as `release` and `origin/release` do. A job's branch is none."""
+        full_name = Git(self.repo).try_to("rev-parse", "--symbolic-full-name", "--verify", "--end-of-options", ref)
+        found = re.fullmatch(r"refs/(?:heads|remotes/[^/]+)/(?!cj[/-])(.+)", full_name or "")
+        return found[1] if found and not self.url and self.branch_tip(found[1]) else None
+
+    def remote_branch_tip(self, branch: str) -> str | None:
+        """That of `origin`, or else of the only remote that has such a branch."""
+        git = Git(self.repo, git_dir=self.git_dir)
+        tips = {
+            remote: tip for remote in git("remote").split() if (tip := git.resolve(f"refs/remotes/{remote}/{branch}"))
+        }
+        if "origin" not in tips and len(set(tips.values())) > 1:
+            raise BadInput(
+                f"{' and '.join(tips)} each have a {branch}; choose one with `git branch {branch} REMOTE/{branch}`."
+            )
+        return tips.get("origin") or next(iter(tips.values()), None)
+
     def settings_text(self) -> str:
         if self.is_bare:
-            stored = Git(self.repo, git_dir=self.git_dir).ask("cat-file", "blob", f"{self.base}:{REPO_SETTINGS_FILE}")
+            stored = Git(self.repo, git_dir=self.git_dir).try_to(
+                "cat-file", "blob", f"{self.base}:{REPO_SETTINGS_FILE}"
+            )
             return (stored or "").removeprefix("\ufeff")
         return read_user_file(self.repo / REPO_SETTINGS_FILE) or ""
 
@@ -57,11 +77,12 @@ class Checkout(NamedTuple):
             if (self.own_git_dir / "index").exists():
                 shutil.copy2(self.own_git_dir / "index", folder)
             found = stage(git)
-            if not found.to_store and not found.deleted:
-                return self.base, found.left_out
+            left_out = list(map(str, found.left_out))
+            if not found.changed:
+                return self.base, left_out
             commit = git.commit(git("write-tree"), [self.base], "Uncommitted changes at the job's start")
         git("update-ref", f"refs/coding-jobs/snapshots/{commit}", commit)  # a queued job has no branch to keep it yet
-        return commit, found.left_out
+        return commit, left_out
 
 
 def is_url(text: str) -> bool:
@@ -77,13 +98,13 @@ def inspect_checkout(folder: Path, ref: str | None) -> Checkout:
     if ref is None:
         # The usual case takes one process. Whatever it cannot answer is asked again piece by piece.
         asked = ("--show-toplevel", "--git-dir", "HEAD^{commit}", "--show-prefix", "--symbolic-full-name", "HEAD")
-        lines = (git.ask(*ASK_COMMON_DIR, *asked) or "").split("\n")
+        lines = (git.try_to(*ASK_COMMON_DIR, *asked) or "").split("\n")
         if len(lines) == 6:
             return Checkout(Path(lines[1]), Path(lines[0]), Path(lines[2]), lines[3], lines[4], lines[5])
     git_dir = _find_git_dir(git)
-    top = git.ask("rev-parse", "--show-toplevel")
+    top = git.try_to("rev-parse", "--show-toplevel")
     repo = Path(top) if top else git_dir.parent if git_dir.name == ".git" else git_dir
-    own_git_dir, head = Path(git("rev-parse", "--absolute-git-dir")), git.ask("symbolic-ref", "HEAD") or "HEAD"
+    own_git_dir, head = Path(git("rev-parse", "--absolute-git-dir")), git.ask("symbolic-ref", "-q", "HEAD") or "HEAD"
     return Checkout(repo, git_dir, own_git_dir, _resolve(git, ref, repo), git("rev-parse", "--show-prefix"), head)
 
 
@@ -98,7 +119,7 @@ def _find_git_dir(git: Git) -> Path:
 
 def _resolve(git: Git, ref: str | None, repo: Path) -> str:
     # Two steps, because a form such as `:/message` would swallow the suffix.
-    named = git.resolve(ref or "HEAD")
+    named = git.try_to("rev-parse", "--verify", "--end-of-options", ref or "HEAD")
     if commit := named and git.resolve(f"{named}^{{commit}}"):
         return commit
     if ref:

@@ -1,6 +1,8 @@
-"""How much room folders take, and how much is left."""
+"""Measuring, deleting and replacing files and folders."""
 
+import os
 import shutil
+import stat
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -32,3 +34,20 @@ def disk_nearly_full(min_free_bytes: int, folder: Path) -> str | None:
     if free >= min_free_bytes:
         return None
     return f"The disk has only {free / 1e6:,.0f} MB free (min_free_bytes); `coding-jobs worktree gc` makes room."
+
+
+def remove_folder(folder: Path) -> None:
+    """A build may have left folders that even their owner cannot write to."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists() and not folder.is_symlink():
+        for parent, names, _ in os.walk(folder):
+            for path in (Path(parent, name) for name in names):
+                if not path.is_symlink():
+                    path.chmod(stat.S_IRWXU)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Neither a kill nor a full disk leaves it half written. For one writer at a time."""
+    (draft := path.with_name(f"{path.name}.new")).write_bytes(content)
+    draft.replace(path)

@@ -18,6 +18,10 @@ class Action(Strict):
     squash: bool = True
     verify: bool = True
     keep: bool = False
+    commits: list[Word] = Field(
+        [], max_length=1000, description="Those that were shown. Refused if a result has moved."
+    )
+    yes: bool = Field(False, description="Also land a job that failed, or that deletes most files.")
 
 
 class Query(BaseModel):
@@ -47,5 +51,7 @@ class Outcome(BaseModel):
     error: str | None = None
     code: str | None = Field(None, description="The kind of error, as in the API's own.")
     can_resolve: bool = Field(False, description="The job's agent may be able to clear what blocked the merge.")
+    landing_first: list[str] = Field([], description="The results that resolve would merge before it asks the agent.")
+    needs_yes: bool = False
     job_id: str | None = Field(None, description="The job that is resolving it.")
     value: Any = None

@@ -1,5 +1,7 @@
 """Errors that a user can act on. Each message is one sentence with the cause and the fix."""
 
+import errno
+
 
 class CodingJobsError(Exception):
     code = "error"
@@ -67,3 +69,10 @@ BY_CODE = {
     error.code: error
     for error in (BadInput, NotFound, Refused, Unauthorized, Forbidden, TooLarge, TooMany, Full, Unreachable)
 }
+
+
+def sentence_for(error: CodingJobsError | OSError) -> str:
+    if isinstance(error, CodingJobsError):
+        return str(error)
+    fix = "make room on the disk" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "see to that"
+    return f"Cannot use {error.filename or 'a file'} ({error.strerror or error}); {fix}, then try again."

@@ -22,6 +22,7 @@ class Home:
         self.config_file = config_file
         self.state = data / "state"
         self.worktrees = (data / "worktrees").resolve()  # it may be a link to a larger disk
+        self.unfinished = self.worktrees / ".unfinished"  # folders on their way in or out, which hold nobody's work
         self.caches = data / "caches"
         self.scratch = data / "scratch"
         self.sessions = data / "sessions"
@@ -30,6 +31,7 @@ class Home:
         self.repositories = data / "repositories"  # bare copies of those that lie elsewhere
         self.job_logs = self.state / "jobs"
         self.exchange = self.state / "exchange"  # the dispatcher's: the code, logs and sessions of jobs that travel
+        self.intents = self.state / "intents"  # steps on disk that have begun and not ended
         self.spares = self.state / "spares"
         self.spare_builder_lock = self.state / "spare-builder.lock"  # it holds the pid of the builder's worker
         self.places = self.state / "places"  # for each worktree that began as a spare, that spare's record
@@ -103,7 +105,8 @@ class Home:
 
     def create(self) -> None:
         self.state.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for folder in (self.state, self.job_logs, self.spares, self.places, self.caches, self.scratch, self.sessions):
+        in_state = (self.job_logs, self.intents, self.spares, self.places)
+        for folder in (self.state, *in_state, self.caches, self.scratch, self.sessions):
             folder.mkdir(mode=0o700, exist_ok=True)
         with suppress(OSError):  # it may be on a disk that is away, which holds the queue
             self.worktrees.mkdir(mode=0o700, exist_ok=True)

@@ -189,6 +189,11 @@ class Merged(BaseModel):
     at: str
 
 
+class MergeFailure(BaseModel):
+    error: str
+    at: str
+
+
 class PeerJob(BaseModel):
     """Where a job stands with the installation that is its agent."""
 
@@ -221,11 +226,13 @@ class Job(BaseModel):
     checks: list[Check] = []
     fix_rounds: int = 0
     merged: Merged | None = None
+    merge_failure: MergeFailure | None = None  # of the last try, until one succeeds
     output: Any = None  # the result as JSON, if the job has an output schema
     request: Request | None = None
     open_question: tuple[str, list[str]] | None = None  # asked without waiting; a request once the turn ends
     denied: list[str] = []
     left_out: list[str] = []
+    has_loose_work: bool = False  # some of `left_out` cannot be made again
     warnings: list[str] = []
     permission_level: PermissionLevel = "edit"
     sandbox: Sandbox = "auto"
@@ -302,6 +309,11 @@ class Job(BaseModel):
     @property
     def branch(self) -> str:
         return self.roots[0].branch
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def target(self) -> str | None:
+        return self.roots[0].target
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -386,14 +398,18 @@ class RootUpdate(Strict):
     inherited: list[CommitId]
     conflicted: dict[str, str]
     path: str | None
+    target: str | None = None
 
 
 class WorktreeUpdate(Strict):
-    """What a user did to a worktree after its latest job had ended."""
+    """What a user did to a worktree after its latest job had ended. What is not given stays as it is."""
 
     job_id: str
     roots: list[RootUpdate] | None = None
     changes: Changes | None = None
+    left_out: list[str] | None = None
+    has_loose_work: bool | None = None
     merged: Merged | None = None
+    merge_failure: MergeFailure | None = None
     holder: Word | None = None
     in_review: bool | None = None

@@ -17,13 +17,3 @@ def place_of(options: Json, sources: Sources) -> Json:
         "base": options.get("base") or (heads.pop() if is_one_branch and takes_base and not is_current else None),
         "dirty": options.get("dirty", False),
     }
-
-
-def followed_branch(base: str | None, sources: Sources) -> str | None:
-    branch = (base or "").removeprefix("refs/heads/")
-    is_name = branch and not set(branch) & set("~^:@")
-    return (
-        branch
-        if is_name and sources.checkouts and all(c.branch_tip(branch) for c in sources.checkouts.values())
-        else None
-    )

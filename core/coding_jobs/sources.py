@@ -105,7 +105,7 @@ class Sources:
         tip = self._existing_branch(checkout)
         if tip and tip != base and (options.get("base") or options.get("dirty")):
             raise BadInput(f"The branch {options['branch']} exists at another commit; choose a new name for --branch.")
-        target = options.get("target")
+        target, named = options.get("target"), options.get("base") and checkout.own_branch_named(options["base"])
         if target and not checkout.branch_tip(target):
             raise BadInput(f"{checkout.url or checkout.repo} has no branch {target!r}; give --target one that exists.")
         return {
@@ -117,6 +117,7 @@ class Sources:
             "is_snapshot": base != checkout.base,
             "branch_exists": bool(tip),
             "checked_out": checkout.head.removeprefix("refs/heads/") if checkout.head != "HEAD" else None,
+            "base_branch": named if named and named != options.get("branch") else None,
             "url": checkout.url,
             "folder": checkout.folder,
             "settings": checkout.settings_text(),
@@ -126,9 +127,9 @@ class Sources:
         if not (branch := self._options.get("branch")):
             return None
         git = Git(checkout.repo, git_dir=checkout.git_dir)
-        if git.ask("check-ref-format", "--branch", str(branch)) != branch:
+        if git.try_to("check-ref-format", "--branch", str(branch)) != branch:
             raise BadInput(f"{branch!r} cannot be the name of a branch; give --branch another.")
         tip = checkout.branch_tip(branch)
         if tip and (place := checked_out_at(git, branch)):
             raise BadInput(f"The branch {branch} is checked out in {place}; give --branch another, or use --base.")
-        return tip
+        return tip or checkout.remote_branch_tip(branch)

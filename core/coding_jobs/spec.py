@@ -58,6 +58,7 @@ class Source(Strict):
     is_snapshot: bool = Field(False, description="The base is a commit of the caller's uncommitted changes.")
     branch_exists: bool = Field(False, description="The job's `branch` is there already, at the base.")
     checked_out: str | None = Field(None, description="The branch that the caller is on.")
+    base_branch: str | None = Field(None, description="The caller's own branch that the base was named by.")
     url: str | None = Field(None, description="Where it came from, if the caller named no checkout.")
     id: RepositoryId | None = Field(None, description="Under this id the dispatcher has been sent the base.")
     names: RepositoryNames = Field([], description="What a token's repository patterns are matched against.")

@@ -64,3 +64,8 @@ def read_user_file(path: Path) -> str | None:
         raise BadInput(f"{str(path)!r} cannot be the name of a file; check the path.") from None
     except OSError as error:
         raise BadInput(f"Cannot read {path} ({error.strerror}); check the path and its permissions.") from None
+
+
+def as_written(text: str) -> str:
+    """Unlike in a log, an escape or a lone return here is something that the reader must get to see."""
+    return printable(text.replace("\r\n", "\n").replace("\r", "\u240d").replace("\x1b", "\u241b"))

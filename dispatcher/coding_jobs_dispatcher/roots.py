@@ -74,7 +74,7 @@ def make_root(
         snapshots=[source.base] if source.is_snapshot else [],
         branch=spec.branch or _branch_name(spec.name or spec.prompt, job_id),
         is_own_branch=not source.branch_exists,
-        target=spec.target or source.checked_out,
+        target=spec.target or source.base_branch or source.checked_out,
         folder=source.folder,
         setup=settings.setup,
         setup_inputs=settings.setup_inputs or [],

@@ -150,7 +150,7 @@ def test_a_url_works_from_the_cli_and_from_the_api_and_a_schedule_says_what_it_f
     assert (
         laptop.cli("pr", theirs["id"], env={"PATH": f"{laptop.folder}/bin:{laptop.env['PATH']}"}).stdout == "opened\n"
     )
-    assert laptop.git("rev-parse", theirs["branch"], cwd=upstream) == theirs["commit"]
+    assert laptop.git("diff", "--name-only", f"main...{theirs['branch']}", cwd=upstream) == "made"
     # The machine of b has two copies of the URL: its own client's, and its worker's.
     after = ("--repo", url, "--after", job["id"], "--on", "b")
     ann = {"CODING_JOBS_TOKEN": laptop.token}

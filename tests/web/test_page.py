@@ -112,8 +112,8 @@ def test_a_job_is_started_read_and_merged(machine, page):
     row = page.get_by_role("row").filter(has_text=job["id"])
     row.get_by_role("button", name="Merge").click()
     press(page.get_by_role("dialog"), "Merge")
-    expect(page.get_by_role("dialog")).to_contain_text(re.compile(f"checked.*{job['id']} merged into main", re.S))
-    assert MARKUP in (machine.repo / "app.py").read_text()
+    expect(page.get_by_role("dialog")).to_contain_text(re.compile(f"checked.*{job['id']} merged into side", re.S))
+    assert MARKUP in machine.git("show", "side:app.py")
     press(page, "Done")
     expect(row).to_have_count(0)
     assert page.locator("main img, main script").count() == 0
@@ -126,6 +126,51 @@ def test_a_job_is_started_read_and_merged(machine, page):
     press(page.get_by_role("dialog"), "Remove")
     expect(page.get_by_role("dialog")).to_contain_text("is removed")
     assert not (machine.home.worktrees / job["worktree_id"]).exists()
+
+
+def test_a_merge_is_of_the_commit_that_was_shown_and_asks_about_a_job_that_failed(machine, page):
+    machine.commit({"tool": "run\n", "dos": "text\n"})
+    job = machine.run(r"chmod +x tool; ln -s tool link; printf 'text\r\n' > dos; false", status="failed")
+    page.goto(f"{machine.url}/jobs/{job['id']}/diff")
+    expect(page.locator(".file .tag")).to_have_text(["added", "symlink", "mode 644 → 755"])
+    expect(page.get_by_role("table", name="Changes to dos").locator(".added .code")).to_have_text("text␍")
+
+    page.goto(f"{machine.url}/review")
+    row, dialog = page.get_by_role("row").filter(has_text=job["id"]), page.get_by_role("dialog")
+    row.get_by_role("button", name="Merge").click()
+    expect(dialog).to_contain_text(job["commit"][:10])
+    machine.resume(job["id"], "touch unseen; false", status="failed")
+    press(dialog, "Merge")
+    expect(dialog).to_contain_text("not the commit that was shown")
+    press(page, "Done")
+    row = page.get_by_role("row").filter(has_text=machine.api.worktree(job["id"])["id"])
+    row.get_by_role("button", name="Merge").click()
+    press(dialog, "Merge")
+    expect(dialog).to_contain_text("did not succeed")
+    assert not (machine.repo / "link").exists()
+    press(dialog, "Merge anyway")
+    expect(dialog).to_contain_text("merged into main")
+
+
+def test_resolve_says_which_picks_land_first_and_keeps_the_chosen_branch(machine, page):
+    need("claude", "bwrap", "socat")
+    machine.git("branch", "release")
+    machine.model.script(Run("echo second > README.md"), Say("Done."), Run("echo both > README.md"), Say("Done."))
+    machine.run("echo first > README.md", "--name", "The first")
+    second = machine.run("The second", agent="claude-code")
+    page.goto(f"{machine.url}/review")
+    for name in ("The first", "The second"):
+        page.get_by_label(f"Pick {name}").check()
+    press(page, "Merge 2 picked")
+    (dialog := page.get_by_role("dialog")).get_by_label("Into branch").fill("release")
+    press(dialog, "Merge")
+    press(dialog, "Have the agent resolve it")
+    expect(dialog).to_contain_text("this merges “The first” now")
+    assert machine.git("show", "release:README.md") == "hello"
+    press(dialog, "Merge 1 result and resolve")
+    expect(dialog).to_contain_text("The agent is resolving it")
+    machine.cli("merge", machine.wait(machine.api.worktree(second["id"])["id"])["id"])
+    assert [machine.git("show", f"{branch}:README.md") for branch in ("release", "main")] == ["both", "hello"]
 
 
 def test_an_agent_is_answered_steered_and_asked_to_resolve(machine, page):

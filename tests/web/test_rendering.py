@@ -81,15 +81,16 @@ def test_a_patch_is_split_into_files_and_numbered_pages(own_machine):
         "gone": "deleted",
         "image": "added",
         "long.py": "modified",
-        "tool": "mode 755",
+        "tool": "modified",
         'ö "new".txt': "renamed",
     }
+    assert {path: file.mode for path, (file, _) in found.items() if file.mode} == {"tool": "mode 644 → 755"}
     assert [path for path, (file, _) in found.items() if file.is_binary] == ["image"]
 
     def lines(path):
         return [line for page in found[path][1] for line in lines_of(patch[page.start : page.end], page, path)]
 
-    assert [text_of(line.code) for line in lines("a b/c␊d") if line.new] == ["␛[2Kone␍two\ufffd", "end"]
+    assert [text_of(line.code) for line in lines("a b/c␊d") if line.new] == ["␛[2Kone␍two\ufffd␍", "end"]
     file, pages = found["long.py"]
     assert (file.insertions, file.deletions, len(pages)) == (500, 500, 4)
     assert [(line.old, text_of(line.code)) for line in lines("long.py") if line.old] == list(enumerate(long, 1))

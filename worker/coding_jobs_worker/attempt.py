@@ -78,6 +78,14 @@ def run_attempt(machine: Machine, job_id: str, journal: int) -> None:
         )
         return Runner(home, store, claim._replace(job=job), fitted, recorder)
 
+    def finish_for_dead_runner(claim: Claim, recorder: Recorder) -> None:
+        """What it journaled comes first. That may hold the ending, and else says how far the job got."""
+        if recorder.flush(_SHIPPING_PATIENCE) and not recorder.has_ended and not recorder.lost_the_job:
+            job = patiently(partial(store.get, job_id))
+            if not job.travels:  # one that does must first have its worktree to itself
+                clear_debris(home, job)
+            runner_for(claim._replace(job=job), recorder).recover()
+
     # With the same token again, since a claim whose answer was lost would else look like a runner's death.
     attempt, token = machine.attempt(), os.urandom(16).hex()
     asked_at, claim = patiently(lambda: (clock(), store.claim(job_id, attempt, token)))
@@ -86,17 +94,15 @@ def run_attempt(machine: Machine, job_id: str, journal: int) -> None:
             os.ftruncate(journal, 0)
         recorder = Recorder(store, claim, home.job_log(job_id), journal)
         lease = Lease(home, claim, asked_at) if claim.job.lease else None
-        asyncio.run(runner_for(claim, recorder).run(lease))
+        if recorder.seq == claim.events[-1]["seq"]:
+            asyncio.run(runner_for(claim, recorder).run(lease))
+        else:  # the job has run here before, and Redis was set back since
+            finish_for_dead_runner(claim, recorder)
     elif claim := patiently(partial(store.abandoned_claim, job_id, machine.worker)):
         recorder = Recorder(store, claim, home.job_log(job_id), journal)
         if claim.job.lease:
             Lease(home, claim, 0)
-        # What the dead runner journaled comes first. It may hold the ending, and else says how far the job got.
-        if recorder.flush(_SHIPPING_PATIENCE) and not recorder.has_ended and not recorder.lost_the_job:
-            job = patiently(partial(store.get, job_id))
-            if not job.travels:  # one that does must first have its worktree to itself
-                clear_debris(home, job)
-            runner_for(claim._replace(job=job), recorder).recover()
+        finish_for_dead_runner(claim, recorder)
     else:
         return
     recorder.flush(_SHIPPING_PATIENCE)

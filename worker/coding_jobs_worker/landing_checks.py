@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from coding_jobs.agents.environment import host_environment
+from coding_jobs.disk import remove_folder
 from coding_jobs.errors import CodingJobsError
 from coding_jobs.home import Home
 from coding_jobs.landing.checks import CheckRequest, Failure
@@ -20,7 +21,6 @@ from coding_jobs.plan import COMMAND_DRIVER, JOB_VARIABLE, Brief, Fitting, Launc
 from coding_jobs.settings import load_settings
 from coding_jobs.text import printable
 from coding_jobs.workspace.workspace import Workspace
-from coding_jobs.workspace.worktree import remove_folder
 from coding_jobs_worker.checks import Checks, Red
 from coding_jobs_worker.ports import reserve_ports
 from coding_jobs_worker.process_tree import ProcessTree

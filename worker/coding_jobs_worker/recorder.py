@@ -65,6 +65,9 @@ class Recorder:
             journaled = entry["seq"]
             if journaled > self.shipped:
                 with self._changed:
+                    if self._pending_changes.pop("suspension", None):  # the job has gone on since
+                        self.has_ended = False
+                        self._pending_changes["status"] = "running"
                     self._enqueue(entry, entry.pop("changes", {}))
         for event in self._claim.events:
             if event["seq"] > journaled:

@@ -10,16 +10,18 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+from coding_jobs.disk import remove_folder
 from coding_jobs.errors import CodingJobsError, Refused
-from coding_jobs.git import GitError
+from coding_jobs.git import GitError, left_out
+from coding_jobs.git.recovery import clear_leftovers, recover
 from coding_jobs.home import Home
+from coding_jobs.landing.preview import size_at_checkpoint
 from coding_jobs.models import Hold, now
 from coding_jobs.plan import COMMAND_DRIVER, CONTINUE, JOB_VARIABLE, PEER_DRIVER
 from coding_jobs.store import Claim, Store, patiently
 from coding_jobs.text import one_line, shorten
 from coding_jobs.workspace.combining import Conflict, start_from_results
-from coding_jobs.workspace.workspace import Workspace, scratch_copy
-from coding_jobs.workspace.worktree import remove_folder
+from coding_jobs.workspace.workspace import Workspace
 from coding_jobs_worker.agent_phase import AgentPhase
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.peer import PeerPhase, stop_abandoned_turn
@@ -44,7 +46,6 @@ from coding_jobs_worker.verdict import CANCELLED, MAX_RESULT_CHARACTERS, Stop, V
 from coding_jobs_worker.verification import Verifier
 from coding_jobs_worker.waiting import first_of
 
-_MOST_LEFT_OUT = 50
 _RUNNER_DIED = Verdict("orphaned", "runner_died", "The job's runner was killed, or the machine restarted.")
 
 
@@ -82,9 +83,6 @@ class Runner:
         self._tree.kill(by_marker=True)
         if self._travel:
             self._travel.occupy()
-        with suppress(CodingJobsError, OSError):  # the repository may be gone; the checkpoint then says so
-            scratch = scratch_copy(self._job, [root.base for root in self._job.roots])
-            Workspace(self._home, scratch, self._plan.host_environment).discard()
         if self._plan.launch.driver == PEER_DRIVER and self._job.phase == "agent":
             stop_abandoned_turn(self._home, self._plan, self._progress)
         self._finish(CANCELLED if self._job.cancel_requested else _RUNNER_DIED)
@@ -156,6 +154,7 @@ class Runner:
             dependencies = self._travel.bring_code(dependencies, is_stopped)
         for root in workspace.roots if dependencies else []:
             start_from_results(workspace.repository(root), root, dependencies)
+        recover(workspace, self._progress.warn)
         self._spares.prepare(workspace)
         return self._travel.settle_in(workspace.roots, is_stopped) if self._travel else {}
 
@@ -199,7 +198,7 @@ class Runner:
         self._tree.stop()
         # A worktree here may be an outdated one, unless this attempt has brought it up to date.
         is_current = not self._travel or self._job.holder == self._home.machine_id
-        if self._job.worktree_path and is_current and not self._is_saved:
+        if not self._is_saved and self._may_have_unsaved_work(is_current):
             try:
                 self._checkpoint(verdict)
             except Exception as error:
@@ -219,6 +218,15 @@ class Runner:
             self._end(verdict)
         if self._travel:
             self._travel.leave(self._is_saved)
+
+    def _may_have_unsaved_work(self, is_current: bool) -> bool:
+        """An attempt that ends before its worktree is whole has done nothing there."""
+        workspace = self._workspace()
+        if is_current:
+            with suppress(CodingJobsError, OSError):  # the repository may be gone; the checkpoint then says so
+                clear_leftovers(workspace)
+        was_prepared = self._job.phase not in (None, "prepare") or (workspace.exists and workspace.is_whole)
+        return bool(self._job.worktree_path and is_current and was_prepared)
 
     def _suspend(self, verdict: Verdict, hold: Hold | None) -> None:
         is_queued = hold or not (self._job.request or verdict.status == "waiting")
@@ -252,11 +260,14 @@ class Runner:
         job, progress, workspace = self._job, self._progress, self._workspace()
         progress.phase("checkpoint")
         message = f"{one_line(job.name, 72)}\n\nJob: {job.id}\nAgent: {job.agent} ({verdict.status})\n"
-        changes, left_out = workspace.checkpoint(progress.redact(message))
+        if not workspace.exists:
+            raise Refused(f"{workspace.path} is gone; `coding-jobs resume {job.id}` goes on from the last checkpoint.")
+        recover(workspace, progress.warn)
+        loose = left_out.as_fields(workspace.checkpoint(progress.redact(message)), progress.redact)
+        changes = size_at_checkpoint(workspace, is_first=not job.commit and not job.after)
         sent = self._travel.send(workspace.roots) if self._travel else {}
-        left_out = [progress.redact(path) for path in left_out[:_MOST_LEFT_OUT]]
-        if left_out:
-            progress.say("note", f"left in the worktree, not committed: {', '.join(left_out)}")
+        if names := loose["left_out"]:
+            progress.say("note", f"left in the worktree, not committed: {', '.join(names)}")
         commit = workspace.roots[0].commit
         what = f"checkpoint {commit[:10]}" if commit else "changed, not committed"
         size = f"{changes.files} file{'s' * (changes.files != 1)}, +{changes.insertions} -{changes.deletions}"
@@ -266,7 +277,7 @@ class Runner:
             {},
             roots=workspace.roots,
             changes=changes,
-            left_out=left_out,
+            **loose,
             **sent,
         )
         self._is_saved = True

@@ -4,9 +4,9 @@ import asyncio
 import shutil
 from pathlib import Path
 
+from coding_jobs.git.authorship import Watch
 from coding_jobs.models import Check, Job, Root
 from coding_jobs.plan import PEER_DRIVER, Plan
-from coding_jobs.workspace.authorship import SetupWatch
 from coding_jobs.workspace.workspace import Workspace
 from coding_jobs.workspace.worktree import Worktree
 from coding_jobs_worker.checks import Checks, Red
@@ -52,18 +52,17 @@ async def set_up(job: Job, workspace: Workspace, checks: Checks, progress: Progr
         if not (commands := still_to_run(job, root, worktree)):
             continue
         progress.phase("setup")
-        watch = await asyncio.to_thread(SetupWatch, worktree)
-        try:
-            if not root.setup:
-                is_done = await _try_installs(
-                    job, [Check(command=each, folder=folder) for each in commands], checks, progress
-                )
-            elif red := await checks.run("setup", job, Check(command=root.setup, folder=folder)):
-                return red
+        watch, red = await asyncio.to_thread(Watch, workspace, "setup"), None
+        with watch.recorded():
+            if root.setup:
+                red = await checks.run("setup", job, Check(command=root.setup, folder=folder))
+                is_done = not red
             else:
-                is_done = True
-        finally:
+                installs = [Check(command=each, folder=folder) for each in commands]
+                is_done = await _try_installs(job, installs, checks, progress)
             await asyncio.to_thread(watch.finish)
+        if red:
+            return red
         if is_done:
             worktree.set_up_mark.touch()
     return None

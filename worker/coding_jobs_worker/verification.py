@@ -2,14 +2,17 @@
 
 import asyncio
 
+from coding_jobs.git import left_out
+from coding_jobs.git.authorship import Watch
+from coding_jobs.git.creation import prepare
+from coding_jobs.git.scratch import scratch_copy, scratch_workspace
 from coding_jobs.home import Home
 from coding_jobs.models import Verification
 from coding_jobs.plan import COMMAND_DRIVER, Plan
 from coding_jobs.text import printable
-from coding_jobs.workspace.authorship import LooseFileWatch
 from coding_jobs.workspace.combining import name_files
 from coding_jobs.workspace.kinds import check_settings_among, named_by_checks, tests_among
-from coding_jobs.workspace.workspace import Workspace, scratch_copy
+from coding_jobs.workspace.workspace import Workspace
 from coding_jobs_worker.checks import Checks, Red
 from coding_jobs_worker.progress import Progress
 from coding_jobs_worker.setup import set_up
@@ -28,18 +31,12 @@ class Verifier:
         """The workspace must have just had its checkpoint."""
         job, progress = self._progress.job, self._progress
         progress.phase("verify")
-        roots = [] if workspace.is_users_own else job.roots
-        watches = [await asyncio.to_thread(LooseFileWatch, workspace.worktree(root)) for root in roots]
-        try:
+        watch = await asyncio.to_thread(Watch, workspace, "verify")
+        with watch.recorded():
             red = await self._checks.run_all("verify", job, job.checks)
-        finally:  # or the next commit would hold something that was never checked
-            if undone := await asyncio.to_thread(workspace.discard_changes):
-                progress.say("note", f"undid what verify changed: {name_files(undone)}")
-            uncommitted = [
-                root.from_top(path)
-                for root, watch in zip(roots, watches, strict=True)
-                for path in await asyncio.to_thread(watch.finish)
-            ]
+            undone, uncommitted = await asyncio.to_thread(watch.finish)
+        if undone:
+            progress.say("note", f"undid what verify changed: {name_files(undone)}")
         changed = [path for root in job.roots for path in workspace.changed_files(root)]
         added = {path for root in job.roots for path in workspace.changed_files(root, "--diff-filter=A")}
         named, settings = named_by_checks(changed, job.checks), check_settings_among(changed)
@@ -53,14 +50,10 @@ class Verifier:
             created_check_files=self._shown(sorted((named & added) - settings)),
             uncommitted_files=self._shown(uncommitted),
         )
-        known = tuple(entry.rpartition(" (")[0] for entry in job.left_out)
-        left_out = [
-            *job.left_out,
-            *(f"{path} (ignored)" for path in record.uncommitted_files if not path.startswith(known)),
-        ]
-        progress.say(
-            "note", f"verify failed with {red.how}" if red else "verify passed", verify=record, left_out=left_out
-        )
+        progress.say("note", f"verify failed with {red.how}" if red else "verify passed", verify=record)
+        if job.left_out:  # what the check has written anew is not the agent's after all
+            loose = (await asyncio.to_thread(workspace.look, with_ignored=True)).left_out or []
+            progress.say("note", "", **left_out.as_fields(loose, progress.redact))
         if red and record.base_was_red is None:
             was_red = await self._is_base_red() if changed else True
             note = f"verify {'fails' if was_red else 'passes'} without the job's changes"
@@ -73,15 +66,12 @@ class Verifier:
     async def _is_base_red(self) -> bool:
         """In a checkout of its own: were we killed with the job's own set back, its checkpoint would undo the work."""
         job = scratch_copy(self._progress.job, [root.base for root in self._progress.job.roots])
-        scratch = Workspace(self._home, job, self._plan.host_environment)
-        try:
-            await asyncio.to_thread(scratch.prepare, lambda _: None, lambda _: None)
+        with scratch_workspace(self._home, job, self._plan.host_environment) as scratch:
+            await asyncio.to_thread(prepare, scratch)
             job.roots = scratch.roots
             red = await set_up(job, scratch, self._checks, self._progress)
             self._progress.phase("verify")
             return bool(red or await self._checks.run_all("verify at the base", job, job.checks))
-        finally:
-            await asyncio.to_thread(scratch.discard)
 
     def fix_request(self, red: Red) -> str:
         job = self._progress.job

@@ -20,14 +20,14 @@ _INSTEAD = "the user can start this job from a terminal."
 
 
 def git_dir_of(folder: Path) -> Path | None:
-    found = folder.is_dir() and Git(folder).ask(*ASK_COMMON_DIR)
+    found = folder.is_dir() and Git(folder).try_to(*ASK_COMMON_DIR)
     return Path(found) if found else None
 
 
 def vet(folder: Path, trusted: Path | None = None, commits: Sequence[str] = (), is_submodule: bool = False) -> None:
     """`trusted` is a git folder that the agent cannot write. `commits` are those that a job may start from."""
     git = Git(folder)
-    both = (folder.is_dir() and git.ask(*ASK_COMMON_DIR, "--show-toplevel")) or ""  # the usual case, in one process
+    both = (folder.is_dir() and git.try_to(*ASK_COMMON_DIR, "--show-toplevel")) or ""  # the usual case, in one process
     is_usual = both.count("\n") == 1
     if not (git_dir := Path(both.partition("\n")[0]) if is_usual else git_dir_of(folder)):
         return
@@ -35,7 +35,7 @@ def vet(folder: Path, trusted: Path | None = None, commits: Sequence[str] = (), 
         for key in git.paths("config", "--local", "--name-only", "--list", "-z"):
             if not _HARMLESS_GIT_SETTING.fullmatch(key) and not (is_submodule and key == "core.worktree"):
                 raise Refused(f"The git setting {key} in {folder} could run a program outside your sandbox; {_INSTEAD}")
-    if not (top := both.partition("\n")[2] if is_usual else git.ask("rev-parse", "--show-toplevel")):
+    if not (top := both.partition("\n")[2] if is_usual else git.try_to("rev-parse", "--show-toplevel")):
         return
     if is_submodule and Path(top) != folder:
         raise Refused(f"The submodule {folder} keeps its files elsewhere; {_INSTEAD}")

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from coding_jobs.api import Api, Json
 from coding_jobs_cli.arguments import AsJson, JobId
 from coding_jobs_cli.details import job_details
 from coding_jobs_cli.output import hint, say_json
@@ -27,13 +28,24 @@ def list_jobs(
         hint("No such jobs." if statuses else 'No jobs yet. Start one with: coding-jobs start "Fix the failing test"')
 
 
+def _what_would_land(api: Api, job: Json) -> Json:
+    """The record is as of the job's end, and the target and the worktree may have changed since."""
+    if not (job["finished_at"] and job["worktree_path"]) or job["workspace"] == "current" or job["merged"]:
+        return {}
+    if api.worktree(job["id"])["id"] != job["id"]:
+        return {}
+    from coding_jobs.landing.review_table import as_it_stands
+
+    return as_it_stands(api, api.transport.home, job)
+
+
 def show(job_id: JobId, as_json: AsJson = False) -> None:
     api = connect()
     job = api.show(job_id)
     if as_json:
         say_json(job)
     else:
-        print(job_details(job))
+        print(job_details(job | _what_would_land(api, job)))
         if job["children"]:
             print("", job_table(as_tree([job, *api.look_up(job["children"])])), sep="\n")
         if job["candidates"]:

@@ -1,28 +1,40 @@
 """merge and pr."""
 
+import sys
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from coding_jobs.home import Home
+from coding_jobs.landing.guards import NeedsConfirmation
 from coding_jobs.landing.merge import MergeOptions
-from coding_jobs.landing.merge_run import MergeRun, describe
-from coding_jobs.landing.pull_request import open_pull_requests
+from coding_jobs.landing.merge_run import MergeRun, describe, left_out_of
+from coding_jobs.landing.pull_request import PullRequestOptions, open_pull_requests
 from coding_jobs.landing.results import hold
 from coding_jobs.landing.submodule_work import name_submodule_commits
+from coding_jobs.text import printable
 from coding_jobs.workspace.combining import name_files
-from coding_jobs_cli.arguments import AsJson, JobId, JobIds
+from coding_jobs_cli.arguments import AsJson, Into, JobId, JobIds
 from coding_jobs_cli.output import say, say_json, tell
 from coding_jobs_cli.stack import connect
 
-Into = Annotated[str | None, typer.Option(metavar="BRANCH", help="Default: the job's target.")]
 Accept = Annotated[
-    list[str] | None, typer.Option(metavar="PATH", help="Take this conflicted file as it is. Can be repeated.")
+    list[str] | None, typer.Option(metavar="PATH", help="Take this conflicted file or link as it is. Can be repeated.")
 ]
+Commit = Annotated[
+    list[str] | None, typer.Option(metavar="SHA", help="Refuse unless the result is at this commit. One for each.")
+]
+Yes = Annotated[bool, typer.Option("--yes", help="Also land a job that failed, or that deletes most files.")]
 
 
 def _warn(text: str) -> None:
     tell(f"warning: {text}")
+
+
+def _confirm(is_given: bool, doubt: str) -> None:
+    if not (is_given or (sys.stdin.isatty() and typer.confirm(f"{printable(doubt)}. Land it all the same?", err=True))):
+        raise NeedsConfirmation(doubt)
 
 
 def merge(
@@ -37,14 +49,20 @@ def merge(
         bool, typer.Option("--resolve", help="Hand a conflict or red check to the job's agent.")
     ] = False,
     accept: Accept = None,
+    commit: Commit = None,
+    yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    run = MergeRun(connect(), Home.locate(), MergeOptions(into, squash, verify, accept or []), keep, _warn)
+    options = MergeOptions(into, squash, verify, keep, accept or [], commit or [])
+    run = MergeRun(connect(), Home.locate(), options, _warn, partial(_confirm, yes))
     try:
         resolving = run.merge(job_ids, resolve)
+    except KeyboardInterrupt:
+        tell("Interrupted after this had landed:" if run.reports else "Interrupted; nothing is merged.")
+        raise
     finally:
-        for report in [] if as_json else run.reports:
-            (tell if run.blocked else say)(describe(report))
+        for report in run.reports if not as_json or sys.exception() else []:
+            (tell if run.blocked or as_json else say)(describe(report))
     if as_json:
         say_json([*run.reports, *filter(None, [resolving])])
     elif resolving:
@@ -58,13 +76,17 @@ def pr(
     job_id: JobId,
     into: Into = None,
     draft: Annotated[bool, typer.Option("--draft", help="Open it as a draft.")] = False,
+    verify: Annotated[bool, typer.Option(help="Run the commit hooks and pre-push first.")] = True,
     accept: Accept = None,
+    commit: Commit = None,
+    yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
+    options = PullRequestOptions(into, draft, verify, accept or [], commit or [])
     with hold(connect(), Home.locate(), job_id) as (result, _):
-        addresses = open_pull_requests(result, into, draft, accept or [])
-        for advice in name_submodule_commits(result):
-            _warn(advice)
+        addresses = open_pull_requests(result, options, partial(_confirm, yes))
+        for text in filter(None, [*name_submodule_commits(result), left_out_of(result)]):
+            _warn(text)
     if as_json:
         say_json({"id": result.job.id, "urls": addresses})
     else:

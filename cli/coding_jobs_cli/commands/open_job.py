@@ -45,5 +45,4 @@ def open_job(job_id: JobId) -> None:
         code = subprocess.run(argv, cwd=workspace.path, env=environment, pass_fds=[lock.fileno()]).returncode
         if not workspace.is_users_own:
             result.save()
-            result.record(in_review=bool(result.job.changes.files))
     raise typer.Exit(int(code != 0))

@@ -22,7 +22,7 @@ from coding_jobs_cli.stack import connect
 
 def _row(job: Json) -> list[str]:
     facts = [describe_verification(job), render.changes(job), render.cost(job)]
-    return [job["id"], Path(job["repo"]).name, job["agent"], *facts, job["name"]]
+    return [job["id"], Path(job["repo"]).name, job["target"] or "", job["agent"], *facts, job["name"]]
 
 
 def review(
@@ -36,12 +36,12 @@ def review(
     if as_json:
         say_json(found)
     elif found:
-        headings = ["ID", "REPOSITORY", "AGENT", "VERIFY", "SIZE", "COST", "TASK"]
+        headings = ["ID", "REPOSITORY", "TARGET", "AGENT", "VERIFY", "SIZE", "COST", "TASK"]
         heading, *lines = render.table(headings, list(map(_row, found))).split("\n")
         say(heading)
         for line, job in zip(lines, found, strict=True):
             said = "; ".join(remarks(job))
-            say(f"{line}\n    ! {one_line(said, 1000)}" if said else line)
+            say(f"{line}\n    ! {one_line(said, 10_000)}" if said else line)
     else:
         hint("No result is waiting to be merged.")
     if jobs[limit:]:

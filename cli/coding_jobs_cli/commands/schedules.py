@@ -9,7 +9,7 @@ import typer
 
 from coding_jobs.api import Json
 from coding_jobs.durations import format_duration
-from coding_jobs.schedule_place import followed_branch, place_of
+from coding_jobs.schedule_place import place_of
 from coding_jobs.sources import Sources
 from coding_jobs_cli import job_options as o
 from coding_jobs_cli.arguments import AsJson
@@ -69,7 +69,6 @@ def add(
     options = o.for_a_new_job(given, prompt, file, f"coding-jobs schedule add {schedule_name}")
     sources = Sources(options)
     place = place_of(options, sources)
-    options["target"] = options.get("target") or followed_branch(place["base"], sources)
     tz = tz if tz is not None else os.environ.get("TZ", "").removeprefix(":") or None
     asked = {"name": schedule_name, "cron": cron, "every": every, "at": at, "tz": tz, "place": place}
     schedule = connect().add_schedule(asked, options, sources)

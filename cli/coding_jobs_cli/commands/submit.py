@@ -28,7 +28,12 @@ def warn(warnings: list[str], notes: list[str]) -> None:
 
 
 def _notes(job: Json, sources: Sources) -> list[str]:
-    return [] if job["resumed_from"] else sources.notes()
+    """A script hears of the target only where that is not the branch that it is on."""
+    if job["resumed_from"]:
+        return []
+    is_usual = job["target"] in (source["checked_out"] for source in sources.described)
+    is_named = job["target"] and job["workspace"] != "current" and (sys.stderr.isatty() or not is_usual)
+    return [*([f"Its target, for merge and pr, is {job['target']}."] if is_named else []), *sources.notes()]
 
 
 def announce(api: Api, job: Json, as_json: bool) -> None:
@@ -48,6 +53,8 @@ def start_or_run(
     context: typer.Context, prompt: o.Prompt = None, file: o.File = None, as_json: AsJson = False, **given: object
 ) -> None:
     options = o.for_a_new_job(given, prompt, file, context.command_path)
+    if options.get("dirty"):
+        connect()  # which undoes a merge that was interrupted, before its files are taken for the user's
     sources = Sources(options, tell)
     api = connect()
     if context.info_name == "run":

@@ -95,12 +95,9 @@ def remove(names: Annotated[list[str], typer.Argument(metavar="ID...")], as_json
         if named.startswith(PREFIX):
             removed.append(spares.remove(home, named, as_json))
             continue
-        with hold(api, home, named) as (result, _):
-            kept = clean_up.remove(result, delete_branch=False, in_review=False)
-        job = result.job
-        removed.append({"id": job.worktree_id, "commit": job.commit, "kept_files": kept})
+        removed.append(clean_up.dismiss(api, home, named))
         if not as_json:
-            say(f"{job.worktree_id} is removed; `coding-jobs worktree restore {job.worktree_id}` brings it back.")
+            say(removed[-1]["said"])
     if as_json:
         say_json(removed)
 

@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import Context
 from pathlib import Path
 
 from coding_jobs.confinement import START_TRIES, Layout, wrapper
@@ -23,16 +25,20 @@ class _ConfinedGit(Git):
         self._plain_argv = [*git.argv, "-c", "core.splitIndex=false"]
         self._layout = layout
 
-    def __call__(self, *args: str, feed: str = "") -> str:
+    def spawn(self, *args: str, stdin: int = subprocess.DEVNULL) -> subprocess.Popen[bytes]:
+        self.argv = [*wrapper(self._layout, self.environment["PATH"]), *self._plain_argv]
+        return Context().run(super().spawn, *args, stdin=stdin)  # with none of our locks, which a filter could undo
+
+    def output(self, *args: str, feed: str = "") -> bytes:
         tries_left = START_TRIES
         while True:
-            self.argv = [*wrapper(self._layout, self.environment["PATH"]), *self._plain_argv]
             try:
-                return super().__call__(*args, feed=feed)
+                return super().output(*args, feed=feed)
             except GitError as error:
-                tries_left -= 1
-                if not tries_left or "bwrap: " not in str(error):
+                if "bwrap: " not in str(error):
                     raise
+                if not (tries_left := tries_left - 1):
+                    raise GitError(str(error)) from None  # bubblewrap's exit code is not git's answer
 
 
 @contextmanager

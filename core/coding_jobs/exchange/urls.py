@@ -39,7 +39,7 @@ def check_out_url(home: Home, url: str, ref: str | None, report: Report) -> Chec
     if not (commit := tip or git.resolve(f"{name}^{{commit}}")):
         raise BadInput(f"{name!r} is not a commit in {shown(url)}; give --base a branch, tag or commit that exists.")
     if any(not lfs.object_file(git_dir, each).exists() for each in lfs.objects_of(git, commit)):
-        git.ask("lfs", "fetch", "origin", commit)  # what is still missing is named where it is needed
+        git.try_to("lfs", "fetch", "origin", commit)  # what is still missing is named where it is needed
     return Checkout(
         git_dir, git_dir, git_dir, commit, "", f"refs/heads/{name}" if tip else head[1] if head else "HEAD", shown(url)
     )

@@ -8,7 +8,8 @@ from coding_jobs.checkout import checked_out_at
 from coding_jobs.errors import Refused
 from coding_jobs.exchange.places import is_copy
 from coding_jobs.exchange.remote import Remote
-from coding_jobs.git import Git
+from coding_jobs.git import Git, removal
+from coding_jobs.git.recovery import recover
 from coding_jobs.home import Home
 from coding_jobs.models import Job, Root, Submodule
 from coding_jobs.workspace.submodules import gitlink
@@ -67,17 +68,14 @@ def fetch_work(remote: Remote, job: Job) -> None:
 def retire_worktree(home: Home, job: Job, environment: Mapping[str, str] = os.environ) -> None:
     """Removes this machine's worktree of the job. What it held stays at a hidden ref, and among the kept files."""
     workspace = Workspace(home, job, environment)
+    recover(workspace, lambda _: None)
     if workspace.is_users_own or not workspace.exists:
         return
     workspace.checkpoint(f"What {job.worktree_id} held when the work went on elsewhere\n")
     for root, commit in zip(workspace.roots, tips(workspace.roots), strict=True):
         for ref in (f"refs/coding-jobs/retired/{commit}", _hidden("placed", root)):
             workspace.repository(root)("update-ref", ref, commit)
-    workspace.remove(delete_branches=False)
-
-
-def _is_ancestor(repository: Git, one: str, other: str) -> bool:
-    return repository.ask("merge-base", "--is-ancestor", one, other) is not None
+    removal.remove(workspace, delete_branches=False)
 
 
 def place_branch(remote: Remote, job: Job, root: Root) -> list[str]:
@@ -88,16 +86,16 @@ def place_branch(remote: Remote, job: Job, root: Root) -> list[str]:
     if is_users and placed == commit:  # they may have built on it or deleted it since
         return []
     warnings = []
-    if tip != commit and not (is_users and tip and tip != placed and _is_ancestor(repository, commit, tip)):
+    if tip != commit and not (is_users and tip and tip != placed and repository.is_ancestor(commit, tip)):
         result = f"the result of {job.id} is at {_hidden('fetched', root)}/result"
-        if is_users and tip and tip != placed and not _is_ancestor(repository, tip, commit):
+        if is_users and tip and tip != placed and not repository.is_ancestor(tip, commit):
             raise Refused(f"The branch {root.branch} has other commits here, and {result}; merge that into it.")
         if tip and (checkout := checked_out_at(repository, root.branch)):
             raise Refused(
                 f"The branch {root.branch} is checked out in {checkout}, and {result}; `git merge` that there."
             )
         repository("update-ref", "-m", job.id, branch, commit, tip or "")
-        if repository.resolve(kept := f"refs/coding-jobs/retired/{tip}") and not _is_ancestor(repository, kept, commit):
+        if repository.resolve(kept := f"refs/coding-jobs/retired/{tip}") and not repository.is_ancestor(kept, commit):
             warnings.append(
                 f"The worktree on this machine held changes that the result of {job.id} lacks; they are kept, and "
                 f"`git log -p {commit[:10]}..{kept}` in {root.repo} shows them."

@@ -1,4 +1,4 @@
-"""A merge's commit hooks and verify commands, run on the combined result in a scratch worktree."""
+"""The hooks and verify commands of a merge or a push, run on the combined result in a scratch worktree."""
 
 import os
 import shlex
@@ -6,23 +6,46 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from coding_jobs.confinement.choice import floor_of
 from coding_jobs.confinement.probe import sandbox_problem
 from coding_jobs.errors import Refused
-from coding_jobs.git import Git
+from coding_jobs.git import Git, held_locks
+from coding_jobs.git.creation import prepare
+from coding_jobs.git.scratch import scratch_copy, scratch_workspace
 from coding_jobs.home import Home
-from coding_jobs.landing.target import Target
 from coding_jobs.models import Check, Job, Root, Sandbox
 from coding_jobs.settings import load_settings
 from coding_jobs.workspace.kinds import declares_dependencies
-from coding_jobs.workspace.workspace import Workspace, scratch_copy
+from coding_jobs.workspace.workspace import Workspace
+from coding_jobs.workspace.worktree import Worktree
 
-_HOOKS = {"pre-commit": "", "prepare-commit-msg": '"$MESSAGE_FILE" message', "commit-msg": '"$MESSAGE_FILE"'}
+_COMMIT_HOOKS = {
+    "pre-commit": "{}",
+    "prepare-commit-msg": '{} "$MESSAGE_FILE" message',
+    "commit-msg": '{} "$MESSAGE_FILE"',
+}
+_PUSH_HOOK = {"pre-push": 'echo "$PUSHED" | {} "$REMOTE" "$REMOTE_URL"'}
+
+
+class Place(NamedTuple):
+    """Where a hook finds itself."""
+
+    position: int  # of the root
+    branch: str
+    head: str
+    other_refs: Mapping[str, str] = {}
+
+
+class Hooks(NamedTuple):
+    folder: str
+    commands: list[str]
 
 
 class Step(BaseModel):
@@ -70,14 +93,14 @@ class Scratch:
 
     def __init__(self, home: Home, jobs: Sequence[Job], roots: Sequence[Root]) -> None:
         self._home = home
-        template = {"id": f"{jobs[-1].id}-merge", "roots": list(roots), "sandbox": _confinement(home, jobs)}
-        self._template = jobs[-1].model_copy(update={**template, "env": sorted({n for job in jobs for n in job.env})})
+        self._jobs = jobs
+        self._roots = list(roots)
         self._workspace: Workspace | None = None
+        self._in_use = ExitStack()
         self._changed_since_setup: set[str] = set()
 
     def close(self) -> None:
-        if self._workspace:
-            self._workspace.discard()
+        self._in_use.close()
 
     def verify(self, commits: list[str], checks: Sequence[Check]) -> None:
         if checks:
@@ -86,49 +109,72 @@ class Scratch:
                 self._set_up_again()
             self._run(CheckRequest(job=job, steps=[Step(label="verify", check=check) for check in checks]))
 
-    def run_hooks(self, commits: list[str], position: int, target: Target, message: str) -> tuple[str | None, str]:
-        """For the next commit of root `position`. Returns the tree if the hooks staged more, and the message."""
-        root = self._template.roots[position]
-        repository = Git(self._home.worktrees, git_dir=Path(root.git_dir))
-        folder = hook_folder(repository) or os.path.join(root.git_dir, "hooks")
-        names = [name for name in _HOOKS if os.access(Path(root.repo, folder, name), os.X_OK)]
-        if not names:
+    def has_commit_hooks(self) -> bool:
+        return any(self._installed(position, _COMMIT_HOOKS) for position in range(len(self._roots)))
+
+    def run_commit_hooks(self, commits: list[str], place: Place, message: str) -> tuple[str | None, str]:
+        """For the commit that follows `place`. Returns the tree if the hooks staged more, and the message."""
+        if not (hooks := self._installed(place.position, _COMMIT_HOOKS)):
             return None, message
-        job = self._at(commits)
-        if any(map(declares_dependencies, self._changed_since_setup)):
-            self._set_up_again()
-        assert self._workspace
-        worktree = self._workspace.worktree(self._workspace.roots[position])
         with tempfile.TemporaryDirectory(dir=self._home.scratch) as private:
-            variables = _private_git_dir(Path(private), worktree.git, target)
-            Path(variables["MESSAGE_FILE"]).write_text(message)
-            # A relative folder that is ignored, as husky's is, exists only in the user's checkout.
-            theirs = Path(root.repo, folder)
-            if not (worktree.path / folder).exists() and (worktree.path / folder).resolve().is_relative_to(
-                worktree.path
-            ):
-                shutil.copytree(theirs, worktree.path / folder)
-            commands = [f"{shlex.quote(os.path.join('.', folder, name))} {_HOOKS[name]}".strip() for name in names]
-            steps = [
-                Step(label="hook", check=Check(command=command, folder=root.name or "."), variables=variables)
-                for command in commands
-            ]
-            self._run(CheckRequest(job=job, steps=steps, writable=[private], readable=[str(theirs)]))
-            staged = worktree.git.with_index(Path(private, "index")).paths(
-                "diff-index", "--cached", "-z", "--name-only", "HEAD"
-            )
-            message_file = Path(variables["MESSAGE_FILE"])
+            (message_file := Path(private, "MSG")).write_text(message)
+            worktree = self._run_hooks(commits, place, hooks, Path(private), {"MESSAGE_FILE": str(message_file)})
+            index = worktree.git.with_index(Path(private, "index"))
+            staged = index.paths("diff-index", "--cached", "-z", "--name-only", "HEAD")
             message = message if message_file.is_symlink() else message_file.read_text(errors="replace")
         return (worktree.tree_with(staged) if staged else None), message
 
+    def run_push_hook(self, commits: list[str], place: Place, remote: str, url: str, replaced: str | None) -> None:
+        """For a push of `place`, whose branch is at `replaced` on the remote."""
+        if hooks := self._installed(place.position, _PUSH_HOOK):
+            ref = f"refs/heads/{place.branch}"
+            pushed = f"{ref} {place.head} {ref} {replaced or '0' * len(place.head)}"
+            # Git LFS's own hook would need the user's logins, so we push its objects ourselves.
+            variables = {"REMOTE": remote, "REMOTE_URL": url, "PUSHED": pushed, "GIT_LFS_SKIP_PUSH": "1"}
+            with tempfile.TemporaryDirectory(dir=self._home.scratch) as private:
+                self._run_hooks(commits, place, hooks, Path(private), variables)
+
+    def _installed(self, position: int, hooks: Mapping[str, str]) -> Hooks | None:
+        root = self._roots[position]
+        folder = hook_folder(Git(Path("/"), git_dir=Path(root.git_dir))) or os.path.join(root.git_dir, "hooks")
+        commands = [
+            form.format(shlex.quote(os.path.join(".", folder, name)))
+            for name, form in hooks.items()
+            if os.access(Path(root.repo, folder, name), os.X_OK)
+        ]
+        return Hooks(folder, commands) if commands else None
+
+    def _run_hooks(
+        self, commits: list[str], place: Place, hooks: Hooks, private: Path, variables: dict[str, str]
+    ) -> Worktree:
+        job, root = self._at(commits), self._roots[place.position]
+        if any(map(declares_dependencies, self._changed_since_setup)):
+            self._set_up_again()
+        assert self._workspace
+        worktree = self._workspace.worktree(self._workspace.roots[place.position])
+        variables = variables | _private_git_dir(private, worktree.git, root, place)
+        # A relative folder that is ignored, as husky's is, exists only in the user's checkout.
+        theirs, here = Path(root.repo, hooks.folder), worktree.path / hooks.folder
+        if not here.exists() and here.resolve().is_relative_to(worktree.path):
+            shutil.copytree(theirs, here)
+        checks = [Check(command=command, folder=root.name or ".") for command in hooks.commands]
+        steps = [Step(label="hook", check=check, variables=variables) for check in checks]
+        self._run(CheckRequest(job=job, steps=steps, writable=[str(private)], readable=[str(theirs)]))
+        return worktree
+
     def _at(self, commits: list[str]) -> Job:
-        job = scratch_copy(self._template, commits)
+        jobs, last = self._jobs, self._jobs[-1]
+        template = {"id": f"{last.id}-merge", "roots": self._roots, "sandbox": _confinement(self._home, jobs)}
+        job = scratch_copy(
+            last.model_copy(update={**template, "env": sorted({n for j in jobs for n in j.env})}), commits
+        )
         if job.sandbox != "none" and (problem := sandbox_problem(os.environ["PATH"], strict=job.sandbox == "strict")):
-            raise Refused(f"Hooks and checks cannot run without a sandbox: {problem}, or merge with --no-verify.")
+            raise Refused(f"Hooks and checks cannot run without a sandbox: {problem}, or skip them with --no-verify.")
         if not (self._workspace and self._move(self._workspace, commits)):
             self.close()
-            self._workspace, self._changed_since_setup = Workspace(self._home, job, os.environ), set()
-            self._workspace.prepare(lambda _: None, lambda warning: print(f"warning: {warning}", file=sys.stderr))
+            self._workspace = self._in_use.enter_context(scratch_workspace(self._home, job, os.environ))
+            self._changed_since_setup = set()
+            prepare(self._workspace, warn=lambda warning: print(f"warning: {warning}", file=sys.stderr))
         job.roots = self._workspace.roots
         return job
 
@@ -152,31 +198,31 @@ class Scratch:
     def _run(self, request: CheckRequest) -> None:
         """The worker's package has the job's network and caches, and core may only start it as a program."""
         argv = [sys.executable, "-P", "-m", "coding_jobs_worker.landing_checks"]
-        with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as program:
+        pipe, locks = subprocess.PIPE, held_locks.get()  # if we are killed, the next command waits for it to stop
+        with subprocess.Popen(argv, stdin=pipe, stdout=pipe, text=True, pass_fds=locks) as program:
             assert program.stdin and program.stdout
-            print(request.model_dump_json(), file=program.stdin, flush=True)
-            report = program.stdout.read()
+            try:
+                print(request.model_dump_json(), file=program.stdin, flush=True)
+                report = program.stdout.read()
+            except KeyboardInterrupt:  # its worktree must not be deleted under it
+                program.stdin.close()
+                program.wait()
+                raise
             if program.wait():
-                raise Refused("The hooks and checks could not be run, so nothing is merged; the cause is above.")
+                raise Refused("The hooks and checks could not be run, so nothing has landed; the cause is above.")
         if report:
             raise CheckFailed(Failure.model_validate_json(report))
 
 
-def _private_git_dir(folder: Path, git: Git, target: Target) -> dict[str, str]:
+def _private_git_dir(folder: Path, git: Git, root: Root, place: Place) -> dict[str, str]:
     """Hooks stash and stage, so they get a repository of their own in which the result is staged on the target."""
-    root, parent = target.root, target.after
     private = Git(folder, git_dir=folder)
-    private("init", "--quiet", "--template=", f"--object-format={'sha1' if len(parent) == 40 else 'sha256'}")
+    private("init", "--quiet", "--template=", f"--object-format={'sha1' if len(place.head) == 40 else 'sha256'}")
     (folder / "objects/info/alternates").write_text(f"{root.git_dir}/objects\n")
     private("config", "core.bare", "false")
     private("config", "include.path", f"{root.git_dir}/config")
-    private("symbolic-ref", "HEAD", f"refs/heads/{target.branch}")
-    private("update-ref", "HEAD", parent)
+    private("symbolic-ref", "HEAD", f"refs/heads/{place.branch}")
+    for ref, commit in {**place.other_refs, "HEAD": place.head}.items():
+        private("update-ref", ref, commit)
     shutil.copy2(git("rev-parse", "--path-format=absolute", "--git-path", "index"), folder / "index")
-    variables = {
-        "GIT_DIR": folder,
-        "GIT_WORK_TREE": git.cwd,
-        "GIT_INDEX_FILE": folder / "index",
-        "MESSAGE_FILE": folder / "MSG",
-    }
-    return {name: str(path) for name, path in variables.items()}
+    return {"GIT_DIR": str(folder), "GIT_WORK_TREE": str(git.cwd), "GIT_INDEX_FILE": str(folder / "index")}

@@ -1,76 +1,83 @@
 """Landing results on their target branches: all of them, in order, or none."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 from coding_jobs.errors import Refused
-from coding_jobs.git import GitError
 from coding_jobs.home import Home
-from coding_jobs.landing.checks import CheckFailed, Failure, Scratch
+from coding_jobs.landing.checks import CheckFailed, Failure, Place, Scratch
+from coding_jobs.landing.commits import commit_as_user, commit_message, tell_what_hooks_changed
+from coding_jobs.landing.guards import Unfit, doubts, require_fit_to_land
+from coding_jobs.landing.moves import Moves
+from coding_jobs.landing.preview import Preview, own_changes, what_would_land
 from coding_jobs.landing.results import Result
 from coding_jobs.landing.target import Target
-from coding_jobs.landing.unresolved import require_resolved
 from coding_jobs.models import Check, Merged, Root, now
-from coding_jobs.text import one_line, printable, shorten
-from coding_jobs.workspace.combining import LANDED_TRAILER, Merge, foreign_starts, merge, name_files
+from coding_jobs.workspace.combining import Merge, merge, name_files
 
 
 class Blocked(Refused):
     """A conflict or a red check, which the job's agent may be able to clear."""
 
-    def __init__(self, result: Result, problem: str, failure: Failure | None = None) -> None:
+    def __init__(
+        self, result: Result, problem: str, failure: Failure | None = None, unresolved: Sequence[str] = ()
+    ) -> None:
         super().__init__(f"Nothing is merged: {problem}")
         self.result = result
         self.failure = failure
+        self.unresolved = unresolved  # files that have a conflict in the worktree already
 
 
 class MergeOptions(NamedTuple):
-    into: str | None
-    squash: bool
-    verify: bool
-    accepted: Sequence[str]
-
-
-def commit_message(result: Result, tip: str) -> str:
-    job = result.job
-    # Indented, so that neither a line of the agent's can pose as a trailer, nor git take one for a comment.
-    answer = re.sub(r"(?m)^(?=#|[\w-]+:)", " ", shorten(printable(job.result or "").strip(), 2000))
-    trailers = f"Coding-Jobs-Job: {job.id} ({job.agent})\n{LANDED_TRAILER}: {tip}"
-    return "\n\n".join(filter(None, [one_line(result.title(), 72), answer, trailers])) + "\n"
+    into: str | None = None
+    squash: bool = True
+    verify: bool = True
+    keep: bool = False
+    accepted: Sequence[str] = ()
+    commits: Sequence[str] = ()  # that were shown
 
 
 class Landing:
+    """The results are saved, and no other merge is at work in their repositories."""
+
     def __init__(self, home: Home, results: Sequence[Result], options: MergeOptions) -> None:
         self._home = home
         self._results = results
         self._options = options
         self._targets: dict[tuple[str, str], Target] = {}
         self._scratches: dict[str, Scratch] = {}  # by job
-        self._trees: dict[tuple[str, ...], str] = {}  # the pass with hooks mostly repeats the first
-        self._landed: dict[str, str] = {}
+        self._previews: dict[tuple[str, ...], Preview] = {}  # the pass with hooks mostly repeats the first
+        self._moves: Moves | None = None
+        self.merged: dict[str, Merged] = {}  # by job
         self.already_there: set[str] = set()  # the jobs that needed no commit
 
-    def run(self) -> None:
-        for result in self._results:
-            for root in result.roots:
-                result.require_checkout(root)
-            result.save()
-            require_resolved(result, self._options.accepted)
-            if not result.job.changes.files:
-                raise Refused(f"{result.job.id} changed nothing, so there is nothing to merge; leave it out.")
-        self._combine(with_hooks=False)  # conflicts and overwrites show at once, before any check takes its time
+    @property
+    def has_landed(self) -> bool:
+        return bool(self._moves and self._moves.is_done)
+
+    def run(self, confirm: Callable[[str], None]) -> None:
+        """`confirm` is given each doubt, and raises unless the user sets that aside."""
+        to_check = self._options.verify and self._prepare_checks()
+        # Conflicts and overwrites show at once, before any check takes its time.
+        previews = self._combine(with_hooks=False, is_final=not to_check)
+        for result, of_roots in zip(self._results, previews, strict=True):
+            for preview in of_roots:
+                self._require_fit(result, preview)
         self._require_movable()
-        if self._options.verify:
+        found = [
+            doubt
+            for result, of_roots in zip(self._results, previews, strict=True)
+            if result.job.id not in self.already_there
+            for doubt in doubts(result, of_roots)
+        ]
+        for doubt in found:
+            confirm(doubt)
+        if to_check:
             self._run_hooks_and_checks()
+        if to_check or found:  # both take time
             self._require_movable()
         self._move()
-        for result in self._results:
-            merged = Merged(into=self._targets_of(result)[0].branch, commit=self._landed[result.job.id], at=now())
-            for root in result.roots:
-                root.conflicted = {}
-            result.record(merged=merged.model_dump(), in_review=False)
 
     def _targets_of(self, result: Result) -> list[Target]:
         targets = []
@@ -81,57 +88,61 @@ class Landing:
             targets.append(self._targets[key])
         return targets
 
-    def _run_hooks_and_checks(self) -> None:
+    def _groups(self) -> list[list[Result]]:
         """Results that land in the same places share a scratch worktree."""
         groups: dict[tuple[tuple[str | None, str, str], ...], list[Result]] = {}
         for result in self._results:
             pairs = zip(result.roots, self._targets_of(result), strict=True)
             places = tuple((root.name, root.git_dir, target.branch) for root, target in pairs)
             groups.setdefault(places, []).append(result)
+        return list(groups.values())
+
+    def _prepare_checks(self) -> bool:
+        """Whether there is any hook or check to run."""
+        for group in self._groups():
+            scratch = Scratch(self._home, [result.job for result in group], group[-1].roots)
+            self._scratches |= {result.job.id: scratch for result in group}
+        has_checks = any(result.job.checks for result in self._results)
+        return has_checks or any(scratch.has_commit_hooks() for scratch in set(self._scratches.values()))
+
+    def _run_hooks_and_checks(self) -> None:
         with ExitStack() as scratches:
-            for group in groups.values():
-                scratch = Scratch(self._home, [result.job for result in group], group[-1].roots)
+            for scratch in dict.fromkeys(self._scratches.values()):
                 scratches.enter_context(closing(scratch))
-                self._scratches |= {result.job.id: scratch for result in group}
-            self._combine(with_hooks=True)
-            for group in groups.values():
+            self._combine(with_hooks=True, is_final=True)
+            for group in self._groups():
                 self._verify(group)
 
-    def _combine(self, with_hooks: bool) -> None:
+    def _combine(self, with_hooks: bool, is_final: bool) -> list[list[Preview]]:
+        """Makes the commits, and moves no branch. Returns what each root of each result changes."""
         for target in self._targets.values():
             target.after = target.before
-        is_final = with_hooks or not self._options.verify
+        self.already_there, all_previews = set(), []
         for result in self._results:
-            pairs = list(zip(result.roots, self._targets_of(result), strict=True))
-            starts = [target.after for _, target in pairs]
-            trees = [self._merged_tree(result, root, target) for root, target in pairs]
-            previews = [
-                target.repository.commit(tree, [target.after], "Preview")
-                for (_, target), tree in zip(pairs, trees, strict=True)
-            ]
-            for position, ((root, target), tree) in enumerate(zip(pairs, trees, strict=True)):
-                if tree == target.repository.resolve(f"{target.after}^{{tree}}"):
-                    continue
-                tip = root.commit or root.base
-                message = commit_message(result, tip)
-                try:
+            targets = self._targets_of(result)
+            previews = [self._preview(result, root, target) for root, target in zip(result.roots, targets, strict=True)]
+            for position, (preview, target) in enumerate(zip(previews, targets, strict=True)):
+                if preview.changes:
+                    tree, message = preview.after, commit_message(result, preview.tip)
                     if with_hooks:
-                        changed, message = self._scratches[result.job.id].run_hooks(previews, position, target, message)
-                        tree = changed or tree
-                except CheckFailed as error:
-                    raise Blocked(result, f"the hook {error} on {result.job.id}", error.failure) from None
-                target.after = self._commit(target, tree, [] if self._options.squash else [tip], message, is_final)
-            if starts == [target.after for _, target in pairs]:  # as when a job that built on it was merged
-                for root, target in pairs:
-                    _require_not_undone(result, root, target)
+                        place = Place(position, target.branch, target.after)
+                        tree, message = self._run_hooks(result, previews, place, message)
+                    parents = [target.after, *([] if self._options.squash else [preview.tip])]
+                    target.after = commit_as_user(target.repository, tree, parents, message, may_sign=is_final)
+            merged = Merged(into=targets[0].branch, commit=targets[0].after, at=now())
+            if not any(preview.changes for preview in previews):  # as when a job that built on it was merged
+                _require_landed(result, targets)
                 self.already_there.add(result.job.id)
-            self._landed[result.job.id] = pairs[0][1].after
+                merged = earlier if (earlier := result.job.merged) and earlier.into == merged.into else merged
+            self.merged[result.job.id] = merged
+            all_previews.append(previews)
+        return all_previews
 
-    def _merged_tree(self, result: Result, root: Root, target: Target) -> str:
+    def _preview(self, result: Result, root: Root, target: Target) -> Preview:
         job_id, tip, repository = result.job.id, root.commit or root.base, target.repository
-        if known := self._trees.get((job_id, root.git_dir, target.after)):
+        if known := self._previews.get((job_id, root.git_dir, target.after)):
             return known
-        foreign = foreign_starts(repository, root, tip, target.after)
+        before, after, conflicts, foreign = what_would_land(repository, root, tip, target.after, target.before)
         if root.snapshots and not self._options.squash:
             raise Refused(f"The history of {job_id} holds your uncommitted changes (--dirty); merge it as a squash.")
         if foreign and not self._options.squash:
@@ -140,23 +151,32 @@ class Landing:
                 f"The history of {job_id} holds commits that are neither its own nor on {target.branch} "
                 f"({name_files(extra.splitlines())}); merge it as a squash, or merge those first."
             )
-        tree, conflicts = merge(repository, target.after, tip, target.before, foreign)
         if conflicts:
             others = "" if target.after == target.before else " and the jobs before it"
             raise Blocked(result, f"{job_id} conflicts with {target.branch}{others} in {name_files(conflicts)}")
-        self._trees[job_id, root.git_dir, target.after] = tree
-        return tree
+        preview = self._previews[job_id, root.git_dir, before] = Preview(
+            root, repository, tip, before, after, target.branch
+        )
+        return preview
 
-    def _commit(self, target: Target, tree: str, more_parents: list[str], message: str, is_final: bool) -> str:
-        user = target.repository.as_user()
-        sign = is_final and user.ask("config", "--type=bool", "commit.gpgSign") == "true"
+    def _require_fit(self, result: Result, preview: Preview) -> None:
         try:
-            return user.commit(tree, [target.after, *more_parents], message, sign)
-        except GitError as error:
-            fix = "check your signing key" if "sign" in str(error) else "set user.name and user.email with `git config`"
-            raise Refused(
-                f"git cannot make the commit ({one_line(str(error).splitlines()[-1], 200)}); {fix}."
-            ) from None
+            require_fit_to_land(result, preview, self._options.accepted)
+        except Unfit as error:
+            if error.unresolved and result.job.session_id:
+                problem = f"{error.problem}; --accept PATH takes a file as it is"
+                raise Blocked(result, problem, unresolved=error.unresolved) from None
+            raise
+
+    def _run_hooks(self, result: Result, previews: list[Preview], place: Place, message: str) -> tuple[str, str]:
+        commits = [each.repository.commit(each.after, [each.before], "Preview") for each in previews]
+        try:
+            changed, message = self._scratches[result.job.id].run_commit_hooks(commits, place, message)
+        except CheckFailed as error:
+            raise Blocked(result, f"the hook {error} on {result.job.id}", error.failure) from None
+        preview = previews[place.position]
+        tell_what_hooks_changed(result, preview.repository, preview.after, changed or preview.after)
+        return changed or preview.after, message
 
     def _verify(self, group: list[Result]) -> None:
         """Each distinct check once, on everything together."""
@@ -174,29 +194,44 @@ class Landing:
             target.require_movable(self._home)
 
     def _move(self) -> None:
-        moved: list[str] = []
-        for target in (target for target in self._targets.values() if target.after != target.before):
-            if not target.move():
-                state = f"Only {' and '.join(moved)} has moved" if moved else "Nothing is merged"
-                raise Refused(
-                    f"{state}: git would not move {target}; "
-                    f"`git merge --ff-only {target.after[:10]}` on that branch shows why, and then merge again."
-                )
-            moved.append(str(target))
+        updates = []
+        for result in self._results:
+            job = result.job
+            for root in result.roots:
+                root.conflicted = {}
+            landed = {
+                "merged": self.merged[job.id].model_dump(),
+                "merge_failure": None,
+                "in_review": job.has_loose_work,
+            }
+            updates.append(({"id": job.id, "worktree_id": job.worktree_id}, result.as_update(**landed)))
+        moves = [target.as_move() for target in self._targets.values() if target.after != target.before]
+        self._moves = Moves(moves=moves, updates=updates)
+        self._moves.make(self._results[0].api, self._home)
 
 
-def _require_not_undone(result: Result, root: Root, target: Target) -> None:
-    """For a result that adds nothing. The history may say that it has landed while the files say otherwise."""
-    repository, tip, tree = target.repository, root.commit or root.base, f"{target.before}^{{tree}}"
-    unchanged = Merge(repository("rev-parse", tree), [])
-    if (
-        merge(repository, target.before, tip, target.before, foreign_starts(repository, root, tip, target.before))
-        != unchanged
-    ):
-        return  # it lands in this very merge, with a job before it
-    without_history = repository.commit(tree, [root.base], "The target's files")
-    if merge(repository, without_history, tip, target.before) != unchanged:
-        raise Refused(
-            f"{result.job.id} has landed on {target.branch} before and was reverted or changed since, so there is "
-            "nothing new to merge; `git revert` the commit that undid it, or leave it out."
+def nothing_to_land(result: Result, verb: str) -> Refused:
+    job = result.job
+    if job.has_loose_work:
+        return Refused(
+            f"{job.id} changed nothing that git takes, so there is nothing to {verb}; it left out "
+            f"{name_files(job.left_out)}, so `git add -f` what you want in its worktree."
         )
+    return Refused(f"{job.id} changed nothing, so there is nothing to {verb}; leave it out.")
+
+
+def _require_landed(result: Result, targets: Sequence[Target]) -> None:
+    """For a result that adds nothing. The history may say that it has landed while the files say otherwise."""
+    owns = [own_changes(result.workspace, root, root.commit or root.base) for root in result.roots]
+    if not result.job.merged and not any(own.changes for own in owns):
+        raise nothing_to_land(result, "merge")
+    for own, target in zip(owns, targets, strict=True):
+        repository, tree = target.repository, target.repository("rev-parse", f"{target.before}^{{tree}}")
+        if what_would_land(repository, own.root, own.tip, target.before).after != tree:
+            continue  # it lands in this very merge, with a job before it
+        without_history = repository.commit(tree, [own.root.base], "The target's files")
+        if merge(repository, without_history, own.tip, target.before) != Merge(tree, []):
+            raise Refused(
+                f"{result.job.id} has landed on {target.branch} before and was reverted or changed since, so there is "
+                "nothing new to merge; `git revert` the commit that undid it, or leave it out."
+            )

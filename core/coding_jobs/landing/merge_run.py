@@ -2,24 +2,34 @@
 
 import shlex
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import cache, partial
+from pathlib import Path
 
 from coding_jobs.api import Api, Json
-from coding_jobs.errors import CodingJobsError, Refused
+from coding_jobs.errors import BadInput, CodingJobsError, Refused, sentence_for
 from coding_jobs.home import Home
 from coding_jobs.landing import clean_up
+from coding_jobs.landing.guards import NeedsConfirmation, require_as_shown
 from coding_jobs.landing.merge import Blocked, Landing, MergeOptions
+from coding_jobs.landing.moves import recover_merges
 from coding_jobs.landing.resolve import bring_in_target
 from coding_jobs.landing.results import Result, hold
 from coding_jobs.landing.submodule_work import name_submodule_commits
+from coding_jobs.models import now
+from coding_jobs.text import one_line
+from coding_jobs.workspace.combining import name_files
+from coding_jobs.workspace.lease import one_at_a_time
 
 
 class Resolvable(Refused):
     """Blocked by something that the job's agent has not been asked to clear."""
 
-    def __init__(self, blocked: Blocked, command: str) -> None:
-        super().__init__(f"{blocked}; `{command} --resolve` hands it to the agent.")
+    def __init__(self, blocked: Blocked, command: str, landing_first: list[str]) -> None:
+        first = f"merges {name_files(landing_first)} and then " if landing_first else ""
+        super().__init__(f"{blocked}; `{command} --resolve` {first}hands it to the agent.")
         self.blocked = blocked
+        self.landing_first = landing_first
 
 
 def describe(report: Json) -> str:
@@ -30,13 +40,20 @@ def describe(report: Json) -> str:
     return merged + undo if report["removed"] else merged
 
 
+def left_out_of(result: Result) -> str | None:
+    return f"{result.job.id} has left out {', '.join(result.job.left_out)}." if result.job.left_out else None
+
+
 class MergeRun:
-    def __init__(self, api: Api, home: Home, options: MergeOptions, keep: bool, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, api: Api, home: Home, options: MergeOptions, warn: Callable[[str], None], confirm: Callable[[str], None]
+    ) -> None:
+        """`confirm` is given each doubt once, and raises `NeedsConfirmation` unless the user sets that aside."""
         self._api = api
         self._home = home
         self._options = options
-        self._keep = keep
         self._warn = warn
+        self._confirm = cache(confirm)
         self.reports: list[Json] = []  # of what has landed, even if a later step fails
         self.blocked: Blocked | None = None
 
@@ -44,49 +61,88 @@ class MergeRun:
         """Returns the report of the job that it has started to clear the way, if any."""
         with ExitStack() as held:
             worktree_ids = dict.fromkeys(self._api.worktree(job_id)["worktree_id"] for job_id in job_ids)
-            landing = [held.enter_context(hold(self._api, self._home, each))[0] for each in worktree_ids]
-            ids = [result.job.id for result in landing]
-            while landing and not self.reports:
-                try:
-                    self._land(landing)
-                except Blocked as error:
-                    if not resolve or not error.result.job.session_id:
-                        raise self._refusal(error, ids) from None
-                    # The agent must see what it collides with, so the jobs before it land first.
-                    self.blocked, landing = error, landing[: landing.index(error.result)]
+            results = [held.enter_context(hold(self._api, self._home, each))[0] for each in worktree_ids]
+            ids, landed = [result.job.id for result in results], list(results)
+            with ExitStack() as turn:
+                self._take_turn(results, turn)
+                while landed and not self.reports:
+                    try:
+                        self._land(landed)
+                    except Blocked as error:
+                        # The agent must see what it collides with, so the jobs before it land first.
+                        self.blocked, landed = error, landed[: landed.index(error.result)]
+                        if not resolve or not error.result.job.session_id:
+                            raise self._refusal(error, ids, ids[: len(landed)]) from None
+            for result, report in zip(landed, self.reports, strict=True):
+                self._clean_up(result, report)
             if not self.blocked:
                 return None
             prompt, result = bring_in_target(self.blocked, self._options.into), self.blocked.result
         resolving = self._api.resume(result.job.id, {"prompt": prompt, "name": f"Resolve: {result.title()}"})
-        return {"id": result.job.id, "resolving_job": resolving["id"], "not_merged": ids[len(landing) + 1 :]}
+        return {"id": result.job.id, "resolving_job": resolving["id"], "not_merged": ids[len(landed) + 1 :]}
 
     def command(self, job_ids: list[str]) -> str:
         options = self._options
-        flags = {"--no-squash": not options.squash, "--no-verify": not options.verify, "--keep": self._keep}
+        flags = {"--no-squash": not options.squash, "--no-verify": not options.verify, "--keep": options.keep}
         words = ["coding-jobs", "merge", *job_ids, *(["--into", options.into] if options.into else [])]
         words += [word for path in options.accepted for word in ("--accept", path)]
         return shlex.join([*words, *(flag for flag, is_given in flags.items() if is_given)])
 
-    def _land(self, results: list[Result]) -> None:
-        (landing := Landing(self._home, results, self._options)).run()
+    def _take_turn(self, results: list[Result], turn: ExitStack) -> None:
+        """Merges into one repository take turns, each with its checks, so that all of them land."""
+        repositories = {root.git_dir: root.repo for result in results for root in result.roots}
         for result in results:
-            assert result.job.merged
-            report = {"id": result.job.id, **result.job.merged.model_dump(), "removed": False}
-            report["already_there"] = result.job.id in landing.already_there
-            for advice in name_submodule_commits(result):
-                self._warn(advice)
-            try:
-                if not self._keep:
-                    clean_up.remove(result, delete_branch=True)
-                    report["removed"] = True
-            except (CodingJobsError, OSError) as error:
-                self._warn(f"{result.job.id} is merged, but its worktree stays: {error}")
-            self.reports.append(report)
+            for root in result.roots:
+                result.require_checkout(root)
+        for git_dir, repo in sorted(repositories.items()):
+            say_so = partial(self._api.report, f"Waiting for another merge in {repo}.")
+            turn.enter_context(one_at_a_time(self._home, "merge", Path(git_dir), say_so))
+        recover_merges(self._api, self._home, repositories)
+        for result in results:
+            result.save()
+            require_as_shown(result, self._options.commits)
 
-    def _refusal(self, blocked: Blocked, job_ids: list[str]) -> Refused:
+    def _land(self, results: list[Result]) -> None:
+        landing = Landing(self._home, results, self._options)
+        try:
+            landing.run(self._confirm)
+        except (BadInput, NeedsConfirmation):
+            raise
+        except (CodingJobsError, OSError) as error:
+            failure = {"error": one_line(sentence_for(error), 1000), "at": now()}
+            for result in [] if landing.has_landed else [error.result] if isinstance(error, Blocked) else results:
+                with suppress(CodingJobsError):
+                    result.annotate(merge_failure=failure)
+            raise
+        finally:
+            for job in (result.job for result in results if landing.has_landed):
+                facts = {"already_there": job.id in landing.already_there, "removed": False, "left_out": job.left_out}
+                self.reports.append({"id": job.id, **landing.merged[job.id].model_dump(), **facts})
+
+    def _clean_up(self, result: Result, report: Json) -> None:
+        """Work that did not land stays where it is, and in review."""
+        job_id = result.job.id
+        try:
+            for text in filter(None, [*name_submodule_commits(result), left_out_of(result)]):
+                self._warn(text)
+            if result.save():
+                self._warn(f"{job_id} was edited during the merge; those edits did not land, and wait in `review`.")
+            elif result.job.has_loose_work:
+                result.annotate(in_review=True)
+                self._warn(
+                    f"The worktree of {job_id} stays, since some of that may be work: `git add -f` it there and merge "
+                    f"again, or run `coding-jobs worktree remove {job_id}`."
+                )
+            elif not self._options.keep:
+                clean_up.remove_saved(result, delete_branch=True)
+                report["removed"] = True
+        except (CodingJobsError, OSError) as error:
+            self._warn(f"{job_id} is merged, but its worktree stays: {sentence_for(error)}")
+
+    def _refusal(self, blocked: Blocked, job_ids: list[str], before_it: list[str]) -> Refused:
         job, command = blocked.result.job, self.command(job_ids)
         if job.session_id:
-            return Resolvable(blocked, command)
+            return Resolvable(blocked, command, before_it)
         return Refused(
             f"{blocked}; {job.agent} is a command without a session, so `git merge` the target and clear it yourself "
             f"in `coding-jobs open {job.id}`, then run `{command}`."

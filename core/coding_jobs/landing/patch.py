@@ -1,4 +1,4 @@
-"""What a job has changed, as git shows it."""
+"""What a job would land, as git shows it."""
 
 import io
 from collections.abc import Iterator
@@ -6,36 +6,46 @@ from collections.abc import Iterator
 from coding_jobs.api import Api
 from coding_jobs.git import GitError
 from coding_jobs.home import Home
-from coding_jobs.landing.results import Result
+from coding_jobs.landing.preview import own_changes
+from coding_jobs.landing.results import to_look_at
 from coding_jobs.landing.submodule_work import Span, submodule_spans
 from coding_jobs.models import Job
 
 
-def result_to_show(api: Api, home: Home, job_id: str) -> Result:
-    job = Job.model_validate(api.show(job_id))
-    if job.workspace != "current":  # what is in the worktree now, whichever of its jobs is named
-        job = Job.model_validate(api.worktree(job.id))
-    return Result(api, home, job)
+class Patch:
+    def __init__(self, api: Api, home: Home, job_id: str, into: str | None = None) -> None:
+        job = Job.model_validate(api.show(job_id))
+        if job.workspace != "current":  # what is in the worktree now, whichever of its jobs is named
+            job = Job.model_validate(api.worktree(job.id))
+        self._result = result = to_look_at(api, home, job)
+        self.job = result.job
+        for root in result.roots:
+            result.repository(root)  # says so if it is gone
+        self.previews = result.previews(result.workspace.look().tips, into)
+        caveats = list(dict.fromkeys(each.caveat for each in self.previews if each.caveat))
+        self.note = f"These are the job's own changes, since {' and '.join(caveats)}." if caveats else None
 
+    def show_what_has_landed(self) -> None:
+        """In place of an empty patch."""
+        if not self._result.workspace.is_users_own and not any(each.changes for each in self.previews):
+            target = self.previews[0].target
+            self.previews = [own_changes(self._result.workspace, each.root, each.tip) for each in self.previews]
+            self.note = f"Nothing of this is left to land on {target}. These were the job's own changes."
 
-def _spans(result: Result) -> Iterator[Span]:
-    """Each root, and after it what changed inside its submodules."""
-    for root in result.roots:
-        result.repository(root)  # says so if it is gone
-        tip = result.workspace.latest(root)
-        yield Span(result.workspace.worktree(root), root.base, tip)
-        for span in submodule_spans(result, root, root.base, tip):
-            is_checked_out = span.worktree.exists and span.worktree.admin_dir.is_dir()
-            yield span._replace(after=span.worktree.peek()[0]) if is_checked_out else span
+    def _spans(self) -> Iterator[Span]:
+        """Each root, and after it what changed inside its submodules."""
+        for each in self.previews:
+            yield Span(self._result.workspace.worktree(each.root), each.before, each.after)
+            yield from submodule_spans(self._result, each.root, each.before, each.after)
 
-
-def patches(result: Result, *form: str) -> Iterator[io.BufferedReader]:
-    """One for each repository, to be read to its end before the next is asked for."""
-    for worktree, before, after in _spans(result):
-        folder = worktree.path.relative_to(result.workspace.path)
-        prefixes = [f"--src-prefix=a/{folder}/", f"--dst-prefix=b/{folder}/"] if folder.name else []
-        with worktree.repository.spawn("diff-tree", "-r", "-M", *form, *prefixes, before, after) as git:
-            assert isinstance(git.stdout, io.BufferedReader) and git.stderr
-            yield git.stdout
-            if git.wait():
-                raise GitError(f"git cannot show the changes: {git.stderr.read().decode(errors='replace').strip()}")
+    def parts(self, *form: str) -> Iterator[io.BufferedReader]:
+        """One for each repository, to be read to its end before the next is asked for."""
+        for worktree, before, after in self._spans():
+            folder = worktree.path.relative_to(self._result.workspace.path)
+            prefixes = [f"--src-prefix=a/{folder}/", f"--dst-prefix=b/{folder}/"] if folder.name else []
+            options = ["-r", "-M", "--ignore-submodules=none", *form, *prefixes]
+            with worktree.repository.spawn("diff-tree", *options, before, after) as git:
+                assert isinstance(git.stdout, io.BufferedReader) and git.stderr
+                yield git.stdout
+                if git.wait():
+                    raise GitError(f"git cannot show the changes: {git.stderr.read().decode(errors='replace').strip()}")

@@ -1,41 +1,46 @@
 """Preparing a worktree so that its agent can clear what blocks a merge."""
 
 from coding_jobs.errors import Refused
+from coding_jobs.git.creation import prepare
+from coding_jobs.landing.guards import content_ids
 from coding_jobs.landing.merge import Blocked
+from coding_jobs.landing.preview import what_would_land
 from coding_jobs.landing.results import Result
-from coding_jobs.landing.unresolved import content_ids
 from coding_jobs.models import Root
-from coding_jobs.workspace.combining import foreign_starts, merge
 
 
 def _bring_in(result: Result, root: Root, branch: str, target: str) -> list[str]:
+    """Each step leaves something that the next command can go on from."""
     repository, tip = result.repository(root), root.commit or root.base
-    foreign = foreign_starts(repository, root, tip, target)
+    _, tree, conflicts, foreign = what_would_land(repository, root, tip, target)
     if foreign and not root.is_own_branch:
         raise Refused(f"{root.branch} has earlier commits that {branch} lacks; merge those with git first.")
-    tree, conflicts = merge(repository, target, tip, target, foreign)
     if foreign:  # kept in the history without their changes, they would be undone wherever they land later
         repository("update-ref", f"refs/coding-jobs/before-resolve/{result.job.id}", tip)
-    root.commit = repository.commit(tree, [target] if foreign else [tip, target], f"Merge {branch}")
-    root.base, root.submitted, root.snapshots, root.inherited = target, target, [], []
-    root.conflicted |= content_ids(repository, tree, conflicts)
+    commit = repository.commit(tree, [target] if foreign else [tip, target], f"Merge {branch}")
+    root.target, root.conflicted = branch, root.conflicted | content_ids(repository, tree, conflicts)
+    result.record()
     worktree = result.workspace.worktree(root)
-    worktree.set_files(root.commit)
     worktree.set_up_mark.unlink(missing_ok=True)  # the target may need other dependencies
+    worktree.set_files(commit)
+    root.commit, root.base, root.submitted, root.snapshots, root.inherited = commit, target, target, [], []
+    result.record()
     return [f"{root.from_top(path)} (yours was `git show {tip[:10]}:{path}`)" for path in conflicts]
 
 
 def bring_in_target(blocked: Blocked, into: str | None) -> str:
     """Merge the target into the job's branch, conflict markers and all. Returns what to tell the agent."""
     result, conflicts, branches = blocked.result, [], set()
-    if not result.workspace.exists:
-        result.workspace.prepare(lambda _: None, lambda _: None)
+    prepare(result.workspace, warn=result.warn)
+    result.save()  # the checks may have taken long
     for root in result.roots:
         branch, target = result.target(root, into)
         branches.add(branch)
         if root.base != target:
             conflicts += _bring_in(result, root, branch, target)
-            result.record()
+        root.target = branch
+    result.record()
+    conflicts += [path for path in blocked.unresolved if not any(each.startswith(f"{path} (") for each in conflicts)]
     parts = [f"The latest {' and '.join(sorted(branches))} has been merged into your worktree."]
     if conflicts:
         parts.append(

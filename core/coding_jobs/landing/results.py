@@ -3,8 +3,8 @@
 import os
 import shlex
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -15,11 +15,14 @@ from coding_jobs.exchange.places import is_copy, localize
 from coding_jobs.exchange.remote import Remote
 from coding_jobs.exchange.urls import check_out_url
 from coding_jobs.exchange.work import fetch_work, send_work, take_in, tips
-from coding_jobs.git import Git
+from coding_jobs.git import Git, left_out
+from coding_jobs.git.creation import LostCommit, prepare
+from coding_jobs.git.recovery import recover
 from coding_jobs.home import Home
+from coding_jobs.landing.preview import Preview, preview, require_commits, size_at_checkpoint, tip_of_target
 from coding_jobs.models import Job, Root, RootUpdate
 from coding_jobs.workspace.lease import lease
-from coding_jobs.workspace.workspace import Workspace, admin_dir, count_changes
+from coding_jobs.workspace.workspace import Workspace, admin_dir
 
 _CHECKPOINT_SECONDS = 15
 
@@ -36,7 +39,7 @@ def _as_it_is_now(api: Api, job: Job) -> Job:
 
 class Result:
     def __init__(self, api: Api, home: Home, job: Job) -> None:
-        self._api = api
+        self.api = api
         self._home = home
         self._remote = Remote(api.transport, job.owner, api.report)
         has_travelled = job.travels and job.workspace != "current"
@@ -54,15 +57,18 @@ class Result:
 
     def repository(self, root: Root) -> Git:
         if not Path(root.git_dir).is_dir():
-            raise Refused(f"The repository of {self.job.id} is no longer at {root.repo}; move it back there.")
+            raise LostCommit(
+                f"The repository of {self.job.id} is no longer at {root.repo}; move it back there, "
+                f"or give the result up with `coding-jobs worktree remove {self.job.id}`."
+            )
         return self.workspace.repository(root)
 
     def target(self, root: Root, into: str | None) -> tuple[str, str]:
         """The branch that this lands on, and its commit."""
         if not (branch := into or root.target):
             raise BadInput(f"{self.job.id} was started on no branch; name one with --into.")
-        folder = "refs/remotes/origin" if is_copy(self._home, root.git_dir) else "refs/heads"
-        if not (commit := self.repository(root).resolve(f"{folder}/{branch}")):
+        self.repository(root)
+        if not (commit := tip_of_target(self.workspace, root, branch)):
             self.require_checkout(root)
             raise BadInput(f"{root.repo} has no branch {branch!r}; name one that exists with --into.")
         return branch, commit
@@ -71,9 +77,9 @@ class Result:
         """The root in a repository that can push it. A URL's job may have been started on another machine."""
         if not (root.source and is_url(root.source.repo)) or self.repository(root).ask("config", "remote.origin.url"):
             return root
-        if self.job.by_member and self._api.me()["user"] != self.job.owner:
+        if self.job.by_member and self.api.me()["user"] != self.job.owner:
             return root  # a member must not choose the address and branch that another's logins push to
-        git_dir = check_out_url(self._home, root.source.repo, root.target, self._api.report).git_dir
+        git_dir = check_out_url(self._home, root.source.repo, root.target, self.api.report).git_dir
         commit = root.commit or root.base
         self._remote.fetch(root.source.id, git_dir, {f"refs/coding-jobs/pushed/{self.job.worktree_id}": commit})
         self._remote.fetch_lfs_history(root.source.id, git_dir, root.submitted, commit)
@@ -91,33 +97,62 @@ class Result:
                 f"`git fetch {shlex.quote(root.git_dir)} {root.branch}:{root.branch}`."
             )
 
-    def save(self) -> None:
-        """Commit what the user has edited since the job ended, and bring the record up to date."""
-        if self.workspace.exists:
-            self.workspace.require_settled()
-            self.workspace.checkpoint(f"Edit the result of {self.job.id}\n")
-        else:
-            for root in self.roots:
-                root.commit = self.workspace.latest(root)
-        if tips(self.roots) != tips(self.job.roots):  # or it would outdate a worktree that has unsaved work
+    def make_whole(self) -> None:
+        """The caller holds the worktree."""
+        for root in self.roots:
+            self.repository(root)
+        if not self.workspace.is_users_own and not self._home.worktrees.is_dir():
+            raise Refused(f"{self._home.worktrees} is not there; bring that folder or its disk back.")
+        recover(self.workspace, self.warn)
+        if not self.job.worktree_path:  # its runner made the folder, and the record never heard of that
+            prepare(self.workspace, warn=self.warn)
+            self.save()
             self.record()
 
-    def record(self, **more: object) -> None:
-        counts = [count_changes(self.repository(root), root.base, root.commit or root.base) for root in self.roots]
+    def warn(self, text: str) -> None:
+        self.api.report(f"warning: {text}")
+
+    def previews(self, tips: Sequence[str], into: str | None = None) -> list[Preview]:
+        for root in self.roots:
+            self.target(root, into) if into else self.repository(root)  # each says so if that is not there
+        return [preview(self.workspace, root, tip, into) for root, tip in zip(self.roots, tips, strict=True)]
+
+    @property
+    def may_have_work(self) -> bool:
+        return self.job.has_loose_work or any(root.commit not in (None, root.base) for root in self.roots)
+
+    def save(self) -> bool:
+        """Commit what the user has edited since the job ended, and update the record. True if there was any."""
+        if self.workspace.exists:
+            self.workspace.require_settled()
+            loose = left_out.as_fields(self.workspace.checkpoint())
+        else:
+            loose = {}
+            for root in self.roots:
+                root.commit = self.workspace.latest(root)
+                require_commits(self.workspace, root, root.commit)
+        if has_moved := tips(self.roots) != tips(self.job.roots):  # else `record` would outdate a worktree elsewhere
+            self.record(changes=size_at_checkpoint(self.workspace).model_dump(), merged=None, in_review=True, **loose)
+        elif loose != self.job.model_dump(include=set(loose)):
+            self.annotate(**loose)
+        return has_moved
+
+    def as_update(self, **more: object) -> Json:
+        """The roots as they are here, for the record."""
         roots = [root.model_dump(include=set(RootUpdate.model_fields)) for root in self.roots]
-        changes = sum(counts[1:], counts[0]).model_dump()
+        return {"roots": roots, **({"holder": self._home.machine_id} if self.job.travels else {}), **more}
+
+    def record(self, **more: object) -> None:
         if self.job.travels:
             send_work(self._remote, self.roots, tips(self.roots))
-            more["holder"] = self._home.machine_id
-        updated = self._api.update_worktree(self.job.model_dump(), roots=roots, changes=changes, **more)
-        self.job = localize(Job.model_validate(updated), self._home)
+        self.annotate(**self.as_update(**more))
 
-    def leave_review(self) -> None:
-        self._api.update_worktree(self.job.model_dump(), in_review=False)
+    def annotate(self, **changes: object) -> None:
+        self.job = localize(Job.model_validate(self.api.update_worktree(self.job.model_dump(), **changes)), self._home)
 
     def title(self) -> str:
         """What the work was first asked as. A resume's prompt only says what to do next."""
-        first = self.job.name if self.job.first_id == self.job.id else self._api.show(self.job.first_id)["name"]
+        first = self.job.name if self.job.first_id == self.job.id else self.api.show(self.job.first_id)["name"]
         return str(first)
 
 
@@ -134,8 +169,10 @@ def bring_back(api: Api, shown: Json) -> list[str]:
 
 
 @contextmanager
-def hold(api: Api, home: Home, named: str, own_checkout_too: bool = False) -> Iterator[tuple[Result, IO[str]]]:
-    """The result, and the lock that a child process can inherit."""
+def hold(
+    api: Api, home: Home, named: str, own_checkout_too: bool = False, as_it_is: bool = False
+) -> Iterator[tuple[Result, IO[str]]]:
+    """The result, made whole unless `as_it_is`, and the lock that a child process can inherit."""
     worktree_id = api.worktree(named)["worktree_id"]
     home.create()
     with lease(home, worktree_id) as lock:
@@ -144,9 +181,18 @@ def hold(api: Api, home: Home, named: str, own_checkout_too: bool = False) -> It
             raise Refused(f"{job.id} is still {job.status} in {worktree_id}; wait for it, or cancel it first.")
         if job.workspace == "current" and not own_checkout_too:
             raise Refused(f"{job.id} worked in your own checkout, so its changes are already there; use git.")
-        if not job.worktree_path:
+        if not job.worktree_path and not home.worktree(worktree_id).exists():
             raise Refused(f"{job.id} ended before it had a worktree; `coding-jobs resume {job.id}` starts it.")
         result = Result(api, home, job)
-        for root in result.roots:
-            result.repository(root)
+        if not as_it_is:
+            result.make_whole()
         yield result, lock
+
+
+def to_look_at(api: Api, home: Home, job: Job) -> Result:
+    """Made whole first if it can be. Else it is shown as of its last commit."""
+    result = Result(api, home, job)
+    if job.ended and job.worktree_path and not result.workspace.is_whole:
+        with suppress(Refused), hold(api, home, job.worktree_id) as (mended, _):
+            return mended
+    return result

@@ -7,56 +7,64 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 
 from coding_jobs.errors import CodingJobsError, Refused
+from coding_jobs.exchange.work import tips
+from coding_jobs.git.left_out import named
 from coding_jobs.landing.checks import hook_folder
+from coding_jobs.landing.guards import mass_deletion, untouched_conflicts, with_conflict_markers
+from coding_jobs.landing.preview import Preview, size_of
 from coding_jobs.landing.results import Result
-from coding_jobs.landing.unresolved import marked, untouched
 from coding_jobs.models import Changes, Root
-from coding_jobs.workspace.combining import foreign_starts, merge, merge_each, stand_in
+from coding_jobs.workspace.combining import merge_each, stand_in
 from coding_jobs.workspace.kinds import sensitive_kinds
-from coding_jobs.workspace.workspace import count_changes
 
 
 @dataclass
 class Finding:
     result: Result
     changes: Changes = field(default_factory=Changes)
+    commits: list[str] = field(default_factory=list)  # that all this is about, one for each root
     is_edited: bool = False  # since the job's last checkpoint
     is_landed: bool = False
     conflicts: list[str] = field(default_factory=list)  # files, with the target branch
     conflicts_with: list[str] = field(default_factory=list)  # other jobs
-    unresolved: list[str] = field(default_factory=list)  # files that --resolve handed over in vain
+    unresolved: list[str] = field(default_factory=list)  # files with conflict markers, or handed over in vain
     touches: list[str] = field(default_factory=list)
+    deletions: list[str] = field(default_factory=list)  # of most of a repository
+    left_out: list[str] = field(default_factory=list)
     problem: str | None = None
     tips: dict[str, tuple[Root, str, set[str]]] = field(default_factory=dict)  # by repository: commit and files
 
 
 def inspect(result: Result) -> Finding:
-    finding, is_new = Finding(result), False
+    job = result.job
+    finding = Finding(result, job.changes, tips(job.roots), left_out=job.left_out)
     try:
-        result.workspace.require_settled()
         for root in result.roots:
-            repository = result.repository(root)
-            tip = result.workspace.latest(root)
-            paths = repository.paths(
-                "diff-tree", "-r", "-z", "--name-only", root.submitted if result.job.after else root.base, tip
-            )
-            finding.tips[root.git_dir] = root, tip, set(paths)
-            finding.is_edited |= tip != root.commit
-            finding.changes += count_changes(repository, root.base, tip)
-            finding.touches += [
-                kind for kind in sensitive_kinds(paths, hook_folder(repository)) if kind not in finding.touches
-            ]
-            target = result.target(root, None)[1]
-            tree, conflicts = merge(repository, target, tip, target, foreign_starts(repository, root, tip, target))
-            if root.conflicted:
-                still = {*marked(repository, root, tip), *untouched(repository, root, tip)}
-                finding.unresolved += map(root.from_top, sorted(still))
-            finding.conflicts += conflicts
-            is_new |= tree != repository.resolve(f"{target}^{{tree}}")
-        finding.is_landed = not is_new and not finding.conflicts and not finding.unresolved
+            result.repository(root)
+        result.workspace.require_settled()
+        finding.commits, loose = result.workspace.look(with_ignored=True)
+        previews = result.previews(finding.commits)
+        finding.is_edited, finding.changes = finding.commits != tips(job.roots), size_of(previews)
+        finding.left_out = job.left_out if loose is None else named(loose)
+        for preview in previews:
+            _add(finding, preview)
+            if not preview.target:
+                result.target(preview.root, None)  # says why
+        has_loose_work = job.has_loose_work if loose is None else any(each.may_be_work for each in loose)
+        finding.is_landed = not (finding.changes.files or finding.conflicts or finding.unresolved or has_loose_work)
     except CodingJobsError as error:
         finding.problem = str(error)
     return finding
+
+
+def _add(finding: Finding, preview: Preview) -> None:
+    root, paths = preview.root, [change.path for change in preview.changes]
+    finding.tips[root.git_dir] = root, preview.tip, set(paths)
+    kinds = sensitive_kinds(paths, hook_folder(preview.repository))
+    finding.touches += [kind for kind in kinds if kind not in finding.touches]
+    finding.conflicts += preview.conflicts
+    finding.unresolved += map(root.from_top, sorted({*with_conflict_markers(preview), *untouched_conflicts(preview)}))
+    finding.deletions += filter(None, [mass_deletion(preview)])
 
 
 def _drop_if_landed(result: Result) -> Finding:
@@ -64,7 +72,7 @@ def _drop_if_landed(result: Result) -> Finding:
     finding = inspect(result)
     if finding.is_landed and not finding.is_edited:
         with suppress(Refused):  # a job has started in its worktree
-            result.leave_review()
+            result.annotate(in_review=False)
     return finding
 
 

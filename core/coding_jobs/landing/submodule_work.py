@@ -36,7 +36,8 @@ def name_submodule_commits(result: Result) -> list[str]:
             if before == after or module.repository("for-each-ref", "--contains", after, "refs/remotes"):
                 continue
             branch, path = f"coding-jobs/{after[:10]}", module.path.relative_to(result.workspace.worktree(root).path)
-            module.repository.ask("update-ref", f"refs/heads/{branch}", after, "")  # never moves one that exists
+            if not module.repository.resolve(f"refs/heads/{branch}"):
+                module.repository("update-ref", f"refs/heads/{branch}", after, "")
             push = shlex.join(["git", "-C", str(module.git_dir), "push", "origin", branch])
             advice.append(
                 f"The changes in the submodule {path} exist only on this machine, on its branch {branch}, so nobody "

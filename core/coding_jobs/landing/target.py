@@ -1,4 +1,4 @@
-"""A branch that results land on: whether it may move, and moving it."""
+"""A branch that results land on, and whether it may move."""
 
 import os
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from coding_jobs.checkout import checked_out_at
 from coding_jobs.errors import Refused
 from coding_jobs.git import Git
 from coding_jobs.home import Home
+from coding_jobs.landing.moves import Move
 from coding_jobs.models import Root
 from coding_jobs.workspace.combining import name_files
 from coding_jobs.workspace.unfinished import how_to_end, unfinished_in, unfinished_on
@@ -20,6 +21,7 @@ class Target:
     branch: str
     before: str
     after: str
+    _place: Path | None = None  # where it is checked out, as `require_movable` found it
 
     def __str__(self) -> str:
         return f"{self.branch} in {self.root.repo}"
@@ -51,18 +53,15 @@ class Target:
                 f"in {checkout.cwd}; commit, stash or move them first."
             )
 
-    def move(self) -> bool:
-        if checkout := self._checkout():
-            careful = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash", "--no-verify-signatures")
-            return checkout.ask("merge", "--quiet", *careful, self.after) is not None
-        update = ("update-ref", "-m", "merge", f"refs/heads/{self.branch}", self.after, self.before)
-        return self.repository.as_user().ask(*update) is not None
+    def as_move(self) -> Move:
+        places = {"git_dir": self.root.git_dir, "repo": self.root.repo, "checkout": self._place and str(self._place)}
+        return Move(**places, branch=self.branch, before=self.before, after=self.after)
 
     def _checkout(self) -> Git | None:
-        place = checked_out_at(self.repository, self.branch)
-        if place and place == Path(self.root.git_dir):  # how git lists a submodule's or a separate git dir's checkout
-            place = Path(self.root.repo)
-        return Git(place).as_user() if place else None
+        self._place = checked_out_at(self.repository, self.branch)
+        if self._place == Path(self.root.git_dir):  # how git lists a submodule's or a separate git dir's checkout
+            self._place = Path(self.root.repo)
+        return Git(self._place).as_user() if self._place else None
 
     def _in_the_way(self, checkout: Git) -> list[str]:
         fields = self.repository.paths("diff-tree", "-r", "-z", "--name-status", self.before, self.after)

@@ -7,6 +7,8 @@ from coding_jobs.models import Job, WorktreeUpdate
 from coding_jobs.store.connection import encode, encode_fields, index_key
 from coding_jobs.store.jobs import JobStore
 
+_CAN_BE_UNSET = ("merged", "merge_failure")
+
 
 class WorktreeStore(JobStore):
     def latest_in_worktree(self, named: str, owner: str | None = None) -> Job:
@@ -33,10 +35,12 @@ class WorktreeStore(JobStore):
 
     def annotate(self, update: WorktreeUpdate) -> Job:
         job = self.get(update.job_id)
-        fields = {name: getattr(update, name) for name in ("changes", "merged", "holder") if getattr(update, name)}
+        given = {name: getattr(update, name) for name in update.model_fields_set - {"job_id", "roots", "in_review"}}
+        fields = {name: value for name, value in given.items() if value is not None or name in _CAN_BE_UNSET}
         if update.roots:
             fields["roots"] = [
-                root.model_copy(update=dict(new)) for root, new in zip(job.roots, update.roots, strict=False)
+                root.model_copy(update=new.model_dump(exclude_unset=True))
+                for root, new in zip(job.roots, update.roots, strict=False)
             ]
         if not self._run("annotate", job.id, encode_fields(fields), encode(update.in_review)):
             raise Refused(f"Another job has started in {job.worktree_id}; wait for it, then try again.")

@@ -27,17 +27,17 @@ def name_files(paths: Sequence[str]) -> str:
     return ", ".join(one_line(path, 120) for path in paths[:5]) + more
 
 
-def foreign_starts(repository: Git, root: Root, tip: str, target: str) -> list[str]:
-    """Commits that the job or its dependencies were started from, and that the target lacks. They are not its work."""
-    unlanded = set(repository("rev-list", tip, "--not", target, "--").split())
-    return [start for start in dict.fromkeys([root.submitted, *root.inherited, *root.snapshots]) if start in unlanded]
+def squashed_in(repository: Git, *revisions: str) -> list[str]:
+    """A squash leaves no trace in the history, so a trailer says which commit it stands for. Newest first."""
+    trailers = f"--format=%(trailers:key={LANDED_TRAILER},valueonly)"
+    return [
+        word for word in repository("log", "--no-show-signature", trailers, *revisions, "--").split() if word.isalnum()
+    ]
 
 
 def stand_in(repository: Git, ours: str, theirs: str, already_had: Sequence[str]) -> str:
     """`ours`, with a history in which it has what it has had. Those commits' changes then do not come along again."""
-    # A squash leaves no trace in the history, so a trailer says which commit it stands for.
-    trailers = repository("log", f"--format=%(trailers:key={LANDED_TRAILER},valueonly)", ours, "--not", theirs, "--")
-    if named := [word for word in trailers.split() if word.isalnum()]:
+    if named := squashed_in(repository, ours, *already_had, "--not", theirs):
         kinds = repository("cat-file", "--batch-check=%(objectname) %(objecttype)", feed="\n".join(named) + "\n")
         already_had = [*already_had, *(line.split()[0] for line in kinds.splitlines() if line.endswith(" commit"))]
     if not already_had:

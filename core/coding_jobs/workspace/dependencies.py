@@ -1,7 +1,7 @@
 """Telling what an install or a build can make again from what somebody wrote."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -37,14 +37,23 @@ class Dependencies:
         is_marked = path.name in _FOLDERS or os.path.exists(path / "CACHEDIR.TAG")
         if is_marked and os.path.isdir(path) and not self._venv_entries(path):
             return path
-        folders = path.parents[: len(path.parts) - len(self._top.parts)]
-        return next((folder for folder in folders if path in self._venv_entries(folder)), None)
+        return next((folder for folder in self._folders_above(path) if path in self._venv_entries(folder)), None)
 
-    def other_files(self, path: Path) -> Iterator[Path]:
+    def other_files(self, path: Path, with_empty_folders: bool = False) -> Iterator[Path]:
         """The files and links at or below `path` that are none."""
         if path.is_symlink() or path.is_file():
             if self.owner(path) in (None, path):
                 yield path
         elif path.is_dir() and not self.owner(path):
-            for child in path.iterdir():
-                yield from self.other_files(child)
+            near_venv = any(map(self._venv_entries, (path, *self._folders_above(path))))
+            entries = list(os.scandir(path))
+            for entry in entries:
+                if not near_venv and entry.is_file(follow_symlinks=False):  # asking `owner` takes ten times as long
+                    yield path / entry.name
+                else:
+                    yield from self.other_files(path / entry.name, with_empty_folders)
+            if with_empty_folders and not entries:
+                yield path
+
+    def _folders_above(self, path: Path) -> Sequence[Path]:
+        return path.parents[: len(path.parts) - len(self._top.parts)]

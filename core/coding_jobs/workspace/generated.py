@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from coding_jobs.disk import replace_file
+
 
 def fingerprint(path: Path) -> str:
     if path.is_symlink():
@@ -38,6 +40,4 @@ class Generated:
             self._save()
 
     def _save(self) -> None:
-        draft = self._record.with_suffix(".new")
-        draft.write_text(json.dumps({"changes": self.changes, "loose": sorted(self.loose)}))
-        draft.replace(self._record)
+        replace_file(self._record, json.dumps({"changes": self.changes, "loose": sorted(self.loose)}).encode())

@@ -3,12 +3,13 @@
 import fcntl
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 from coding_jobs.errors import Refused
+from coding_jobs.git import inherited_by_git
 from coding_jobs.home import Home
 
 
@@ -26,9 +27,18 @@ def lease(home: Home, worktree_id: str, shared: bool = False) -> Iterator[IO[str
 
 
 @contextmanager
-def one_at_a_time(home: Home, purpose: str, git_dir: Path) -> Iterator[None]:
+def one_at_a_time(
+    home: Home, purpose: str, git_dir: Path, before_waiting: Callable[[], None] = lambda: None
+) -> Iterator[None]:
     """Among this machine's processes that use the repository for that purpose."""
     name = hashlib.sha256(os.fsencode(git_dir)).hexdigest()[:16]
-    with (home.state / f"{purpose}-{name}.lock").open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+    with (home.state / f"{purpose}-{name}.lock").open("a") as file, inherited_by_git(file.fileno()):
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            before_waiting()
+            fcntl.flock(file, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough if a git has left a helper running

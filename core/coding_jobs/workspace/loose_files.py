@@ -1,11 +1,14 @@
 """Files that git does not carry: copied into a new checkout, and kept when one is removed."""
 
+import errno
+import filecmp
 import os
 import shutil
 from pathlib import Path
 
+from coding_jobs.disk import remove_folder
 from coding_jobs.git import Git
-from coding_jobs.workspace.worktree import Worktree, remove_folder
+from coding_jobs.workspace.worktree import Worktree
 
 INCLUDE_FILE = ".worktreeinclude"
 
@@ -29,13 +32,40 @@ def to_include(users: Git) -> list[str]:
     return [path for path in named if path in ignored]
 
 
-def copy_included(users_checkout: Path, paths: list[str], worktree: Worktree) -> list[str]:
+def _copy(file: Path, place: Path, draft: Path) -> None:
+    """By way of `draft`, on the disk of `place`, so that no copy that was cut short is taken for the file."""
+    draft.unlink(missing_ok=True)
+    shutil.copy2(file, draft, follow_symlinks=False)
+    draft.rename(place)
+
+
+def _move(file: Path, place: Path, draft: Path) -> None:
+    if file.is_dir() and not file.is_symlink():  # an empty one
+        place.mkdir(exist_ok=True)
+        return
+    try:
+        file.rename(place)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        _copy(file, place, draft)
+        file.unlink()
+
+
+def _is_copy(one: Path, other: Path) -> bool:
+    """As after a move to another disk that was interrupted at its end."""
+    if one.is_symlink() or other.is_symlink():
+        return one.is_symlink() and other.is_symlink() and one.readlink() == other.readlink()
+    return (one.is_dir() and other.is_dir()) or (other.is_file() and filecmp.cmp(one, other, shallow=False))
+
+
+def copy_included(users_checkout: Path, paths: list[str], worktree: Worktree, draft: Path) -> list[str]:
     copied = [path for path in paths if _free_place(worktree.path, path)]
     if not copied:
         return []
-    worktree.withhold([*worktree.withheld(), *copied])
+    worktree.withhold(sorted({*worktree.withheld(), *copied}))
     for path in copied:
-        shutil.copy2(users_checkout / path, worktree.path / path, follow_symlinks=False)
+        _copy(users_checkout / path, worktree.path / path, draft)
     return copied
 
 
@@ -43,19 +73,20 @@ def keep(files: list[Path], top: Path, keeping: Path) -> None:
     """Move these out of `top`, which may be on another disk."""
     for file in files:
         (kept := keeping / file.relative_to(top)).parent.mkdir(parents=True, exist_ok=True)
-        if os.path.lexists(kept):  # from an earlier removal, and its place was taken when it should have gone back
+        # From an earlier removal, and its place was taken when it should have gone back.
+        if os.path.lexists(kept) and not _is_copy(file, kept):
             kept.rename(f"{kept}.{os.urandom(4).hex()}")
-        shutil.move(file, kept)
+        _move(file, kept, keeping.with_suffix(".draft"))
 
 
-def bring_back(keeping: Path, top: Path) -> None:
+def bring_back(keeping: Path, top: Path, draft: Path) -> None:
     if not keeping.exists():
         return
     are_all_back = True
-    for file in [path for path in keeping.rglob("*") if path.is_symlink() or not path.is_dir()]:
-        if place := _free_place(top, file.relative_to(keeping)):
-            shutil.move(file, place)
+    for file in [path for path in keeping.rglob("*") if path.is_symlink() or not path.is_dir() or not os.listdir(path)]:
+        if place := _free_place(top, relative := file.relative_to(keeping)):
+            _move(file, place, draft)
         else:
-            are_all_back = False
+            are_all_back &= _is_copy(file, top / relative)
     if are_all_back:
         remove_folder(keeping)

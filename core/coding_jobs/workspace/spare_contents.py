@@ -7,8 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from coding_jobs.errors import CodingJobsError
-from coding_jobs.git import OUR_IDENTITY, Git
+from coding_jobs.disk import remove_folder
+from coding_jobs.errors import CodingJobsError, Refused
+from coding_jobs.git import GITLINK, OUR_IDENTITY, Git
 from coding_jobs.models import Root
 from coding_jobs.text import one_line
 from coding_jobs.workspace.generated import fingerprint
@@ -17,7 +18,7 @@ from coding_jobs.workspace.spares import Contents, Ready
 from coding_jobs.workspace.workspace import Workspace
 from coding_jobs.workspace.worktree import Worktree
 
-_FOLDER, _GITLINK = "040000", "160000"
+_FOLDER = "040000"
 _COMMITS_LOOKED_AT = 500
 
 
@@ -47,6 +48,18 @@ def _plain(paths: Iterable[str]) -> list[str]:
     return [os.fsencode(path).decode(errors="backslashreplace") for path in paths]
 
 
+def _undo_setup(spare: Workspace) -> None:
+    """`creation.prepare` checks its submodules out again."""
+    for stray in spare.strays():
+        remove_folder(stray) if stray.is_dir() and not stray.is_symlink() else stray.unlink()
+    for root in spare.roots:
+        if not (worktree := spare.worktree(root)).exists:
+            raise Refused(f"Setup has replaced the folder {worktree.path}; make it write only inside it.")
+        for module in spare.submodules(root):
+            module.registration.remove()
+        worktree.undo_setup()
+
+
 class Baseline:
     """Made between a spare's checkout and its setup."""
 
@@ -59,7 +72,7 @@ class Baseline:
     def finish(self, is_setup_good: bool, seconds: float) -> Ready:
         """The included files go, since a job gets them as they are by then."""
         if not (is_setup_good and all(map(_take_out, self._worktrees, self._included))):
-            self._workspace.undo_setup()
+            _undo_setup(self._workspace)
         is_set_up = any(each.set_up_mark.exists() for each in self._worktrees)
         roots = [
             Contents(
@@ -95,7 +108,7 @@ def _difference(repository: Git, before: str, after: str) -> _Difference:
     fields = repository.paths("diff-tree", "-r", "-t", "-z", before, after) if before != after else []
     modes = [facts.removeprefix(":").split()[:2] for facts in fields[::2]]
     paths = [path for path, pair in zip(fields[1::2], modes, strict=True) if pair != [_FOLDER, _FOLDER]]
-    in_submodules = ".gitmodules" in paths or any(_GITLINK in pair for pair in modes)
+    in_submodules = ".gitmodules" in paths or any(GITLINK in pair for pair in modes)
     stay = not in_submodules and all(old == new for old, new in modes)
     return _Difference(paths, in_submodules, paths if stay else [])
 
@@ -133,7 +146,7 @@ def adapt(spare: Workspace, ready: Ready, workspace: Workspace, is_same_environm
             changed = _plain(paths) + _changed_included(workspace, root, contents.included)
             reasons += setup_inputs_among(changed, root) or _in_the_way(changed, contents.outputs)
     if reasons:
-        spare.undo_setup()
+        _undo_setup(spare)
     for (theirs, root), difference in zip(pairs, differences, strict=True):
         if theirs.base != root.base:
             is_trusted = root.base == root.submitted and (bool(reasons) or not ready.is_set_up)

@@ -16,11 +16,12 @@ from typing import IO
 import psutil
 from pydantic import BaseModel, ValidationError
 
+from coding_jobs.disk import remove_folder
+from coding_jobs.git.removal import discard
 from coding_jobs.home import Home
 from coding_jobs.models import Job
 from coding_jobs.settings import Settings
 from coding_jobs.workspace.workspace import Workspace
-from coding_jobs.workspace.worktree import remove_folder
 
 PREFIX = "sp_"
 _LIFETIME = 86400
@@ -139,7 +140,7 @@ class Spares:
     def remove(self, spare: Spare) -> None:
         """The caller holds it."""
         self.withdraw(spare)
-        self.workspace(spare).discard()
+        discard(self.workspace(spare))
         remove_folder(self._home.scratch / spare.id)
         for kind in ("draft", "json"):
             self._file(spare.id, kind).unlink(missing_ok=True)

@@ -18,7 +18,7 @@ def gitlink(repository: Git, commit: str, path: str) -> str | None:
 
 def _declared(repository: Git, commit: str) -> Iterator[tuple[str, str, str]]:
     """The name, path and URL of each."""
-    listing = repository.ask("config", "-z", "--blob", f"{commit}:.gitmodules", "--list") or ""
+    listing = repository.try_to("config", "-z", "--blob", f"{commit}:.gitmodules", "--list") or ""
     values = dict(entry.partition("\n")[::2] for entry in listing.split("\0"))
     for key, path in values.items():
         if key.startswith("submodule.") and key.endswith(".path"):
@@ -76,7 +76,7 @@ class SubmoduleFinder:
             )
             self._git(source)("config", "remote.origin.url", url)
         repository = self._git(source)
-        if not repository.resolve(f"{commit}^{{commit}}"):
+        if not repository.has_commit(commit):
             repository(
                 "fetch",
                 "--quiet",

@@ -2,18 +2,21 @@
 
 import os
 import re
-import shutil
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import NamedTuple
 
 from coding_jobs.errors import Refused
-from coding_jobs.git import Git, GitError
+from coding_jobs.git import Git
+from coding_jobs.git.intents import Intent, Step
+from coding_jobs.git.left_out import LeftOut
+from coding_jobs.git.links import Links
 from coding_jobs.home import Home
 from coding_jobs.models import Changes, Job, Root, Submodule
 from coding_jobs.workspace import loose_files
 from coding_jobs.workspace.dependencies import Dependencies
-from coding_jobs.workspace.submodules import SubmoduleFinder, gitlink
-from coding_jobs.workspace.worktree import Worktree, remove_folder
+from coding_jobs.workspace.submodules import SubmoduleFinder
+from coding_jobs.workspace.worktree import Worktree
 
 _COUNT = re.compile(r"(\d+) (file|insertion|deletion)")
 
@@ -28,30 +31,54 @@ def count_changes(repository: Git, before: str, after: str) -> Changes:
     return Changes(**{f"{word}s": int(count) for count, word in counts})
 
 
+class Latest(NamedTuple):
+    tips: list[str]  # for each root a commit, or in the user's own checkout a tree
+    left_out: list[LeftOut] | None  # None: not asked for, or there are no files to look at
+
+
 class Workspace:
-    """It works on a copy of the job's roots, which the caller stores when it sees fit."""
+    """It works on a copy of the job's roots, which the caller stores when it sees fit.
+
+    `git.creation`, `git.removal` and `git.recovery` make, remove and mend its folder.
+    """
 
     def __init__(self, home: Home, job: Job, environment: Mapping[str, str]) -> None:
         self.roots = [root.model_copy(deep=True) for root in job.roots]
         self.is_users_own = job.workspace == "current"
         self.path = Path(job.repo) if self.is_users_own else home.worktree(job.worktree_id)
-        self._home = home
-        self._job = job
-        self._environment = environment
-        self._kept = home.kept / job.worktree_id
+        self.home = home
+        self.job = job
+        self.kept = home.kept / job.worktree_id  # the files outside git, while the folder is removed
+        self.environment = environment
         self._worktrees: dict[tuple[str, Path], Worktree] = {}
-        self._spare_id: str | None = None
         self._to_include: dict[str, list[str]] = {}
 
     @property
     def is_new(self) -> bool:
         """It has never been checked out, on any machine, not even in part."""
         has_begun = any(root.path or root.commit for root in self.roots) or os.path.lexists(self.path)
-        return not has_begun and self.path.name == self._job.worktree_id
+        return not has_begun and self.path.name == self.job.worktree_id
 
     @property
     def exists(self) -> bool:
         return all(root.path and self.worktree(root).exists for root in self.roots)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether its files are known to be the job's work: no step is changing them, and none was interrupted."""
+        steps = [self.intent(step) for step in ("folder", "setup", "verify")]
+        steps += [worktree.changing_files for worktree in self.checkouts()]
+        is_forgotten = any(each.exists and not each.is_checked_out for each in map(self.worktree, self.roots))
+        return self.is_users_own or not (is_forgotten or any(step.path.exists() for step in steps))
+
+    @property
+    def links(self) -> Links:
+        checkouts = [Path(root.repo) for root in self.roots]
+        checkouts += [git_dir.parent for root in self.roots if (git_dir := Path(root.git_dir)).name == ".git"]
+        return Links(self.path, [*checkouts, self.home.data, self.home.worktrees])
+
+    def intent(self, step: Step) -> Intent:
+        return Intent(self.home, self.job.worktree_id, step)
 
     def worktree(self, root: Root) -> Worktree:
         return self._worktree(root.git_dir, root.admin_dir, self.path / root.name if root.name else self.path)
@@ -61,9 +88,9 @@ class Workspace:
 
     def _worktree(self, git_dir: str, admin: str, path: Path) -> Worktree:
         if (admin, path) not in self._worktrees:
-            confine = self._job.sandbox != "none"
+            confine, links = self.job.sandbox != "none", None if self.is_users_own else self.links
             self._worktrees[admin, path] = Worktree(
-                self._home, Path(git_dir), Path(admin), path, self._environment, confine
+                self.home, Path(git_dir), Path(admin), path, self.environment, confine, links
             )
         return self._worktrees[admin, path]
 
@@ -75,128 +102,101 @@ class Workspace:
             for number, module in enumerate(root.submodules)
         ]
 
-    def _populated(self) -> Iterator[Worktree]:
-        """Innermost first."""
-        for root in self.roots:
-            worktrees = [*reversed(self.submodules(root)), self.worktree(root)]
-            yield from (worktree for worktree in worktrees if worktree.exists and worktree.admin_dir.is_dir())
+    def checkouts(self, *roots: Root) -> Iterator[Worktree]:
+        """Of these roots or of all, innermost first, whether they are on disk or not."""
+        for root in roots or self.roots:
+            yield from [*reversed(self.submodules(root)), self.worktree(root)]
 
-    def prepare(self, say: Callable[[str], None], warn: Callable[[str], None]) -> None:
-        """Make the checkouts, unless an earlier job left them complete."""
-        created = []
-        for root in self.roots:
-            worktree = self.worktree(root)
-            if self.is_users_own:
-                root.tree = None
-                if len(self._job.attempts) == 1:  # so that the job's changes can be told from the user's
-                    root.base = worktree.repository.commit(worktree.peek()[0], [root.submitted], "Before the job")
-            elif not (root.path and worktree.exists):
-                self._create(root, worktree, warn)
-                created.append(root)
-            root.path = str(worktree.path)
-        loose_files.bring_back(self._kept, self.path)
-        for root in created:  # last, so that a kept copy with edits in it wins
-            if included := loose_files.copy_included(Path(root.repo), self.to_include(root), self.worktree(root)):
-                say(f"copied the ignored files that {loose_files.INCLUDE_FILE} names ({len(included)})")
+    def populated(self, *roots: Root) -> list[Worktree]:
+        return [worktree for worktree in self.checkouts(*roots) if worktree.is_checked_out]
 
-    def move_into(self, spare_id: str) -> None:
-        """`prepare` then takes over the checkouts in that spare's folder, which must be at the roots' bases."""
-        self._spare_id, self.path = spare_id, self._home.worktrees / spare_id
+    def from_top(self, worktree: Worktree, path: str) -> str:
+        return path if worktree.path == self.path else f"{worktree.path.relative_to(self.path)}/{path}"
 
     def to_include(self, root: Root) -> list[str]:
         if root.repo not in self._to_include:
-            users = Git(Path(root.repo), environment=self._environment)
+            users = Git(Path(root.repo), environment=self.environment)
             self._to_include[root.repo] = [] if root.repo == root.git_dir else loose_files.to_include(users)
         return self._to_include[root.repo]
 
     def find_submodules(self, root: Root, warn: Callable[[str], None] = lambda _: None) -> list[Submodule]:
-        if self._job.travels:  # only those that were sent: a worker's logins and files are not the submitter's
+        if self.job.travels:  # only those that were sent: a worker's logins and files are not the submitter's
             return root.submodules
-        return root.submodules or SubmoduleFinder(self._home, root, self._environment, warn).find()
-
-    def _check_out(
-        self, worktree: Worktree, start: str, branch: str | None, is_trusted: bool, reuse_branch: bool = False
-    ) -> None:
-        if self._spare_id:
-            spares = worktree.admin_dir.with_name(
-                self._spare_id + worktree.admin_dir.name[len(self._job.worktree_id) :]
-            )
-            if spares.is_dir():
-                return worktree.take_over(spares, start, branch)
-        return worktree.create(start, branch, is_trusted, reuse_branch)
-
-    def _create(self, root: Root, worktree: Worktree, warn: Callable[[str], None]) -> None:
-        start, is_rebuilt = root.commit or root.base, bool(root.path)
-        is_trusted = start == root.submitted and not is_rebuilt
-        try:
-            self._check_out(worktree, start, root.branch or None, is_trusted, reuse_branch=is_rebuilt)
-        except GitError as error:
-            if "'refs/heads/cj' exists" not in str(error):
-                raise
-            root.branch = root.branch.replace("/", "-", 1)  # a branch named cj leaves no room for any cj/…
-            self._check_out(worktree, start, root.branch, is_trusted)
-        if (worktree.path / ".gitmodules").exists():
-            root.submodules = self.find_submodules(root, warn)
-            self._create_submodules(root, is_trusted, warn)
-            if self._job.travels and not root.submodules and worktree.submodule_folders():
-                warn("The submodules are empty, since none was sent along; the CLI sends those that are checked out.")
-        for note, kept in self._kept_notes(worktree):
-            if kept.exists():
-                shutil.copyfile(kept, note)
-
-    def _kept_notes(self, worktree: Worktree) -> list[tuple[Path, Path]]:
-        return [(note, self._home.kept / f"{worktree.admin_dir.name}.{kind}") for kind, note in worktree.notes.items()]
-
-    def _create_submodules(self, root: Root, is_trusted: bool, warn: Callable[[str], None]) -> None:
-        parents = [self.worktree(root)]
-        for module in self.submodules(root):
-            parent = next(parent for parent in reversed(parents) if module.path.is_relative_to(parent.path))
-            commit = gitlink(parent.git, "HEAD", str(PurePosixPath(module.path.relative_to(parent.path))))
-            if commit and module.exists and module.repository.resolve(f"{commit}^{{commit}}"):
-                self._check_out(module, commit, None, is_trusted)
-                parents.append(module)
-            elif commit:
-                warn(f"The submodule {module.path.relative_to(self.path)} is empty: its commit is not on this machine.")
+        return root.submodules or SubmoduleFinder(self.home, root, self.environment, warn).find()
 
     def require_settled(self) -> None:
         branches = {self.worktree(root).path: root.branch for root in self.roots}
-        for worktree in self._populated():
+        for worktree in self.populated():
             worktree.require_settled(branches.get(worktree.path))
 
-    def checkpoint(self, message: str) -> tuple[Changes, list[str]]:
-        """Commit the files as they are. Returns the changes since the base, and what stays uncommitted."""
-        changes, left_out = Changes(), [f"{path.name} (in no repository)" for path in self._strays()]
-        for root in self.roots:
-            worktree = self.worktree(root)
-            if self.is_users_own:
-                root.tree, found = worktree.peek()
-                worktree.remove_placeholders(found)
-            else:
-                for module in reversed(self.submodules(root)):
-                    if module.exists and module.admin_dir.is_dir():
-                        left = module.checkpoint(f"refs/coding-jobs/work/{module.admin_dir.name}", message).left_out
-                        left_out += [f"{module.path.relative_to(self.path)}/{path}" for path in left]
-                root.commit, left = worktree.checkpoint(f"refs/heads/{root.branch}", message)
-                left_out += map(root.from_top, left)
-            changes += count_changes(worktree.repository, root.base, root.tree or root.commit or root.base)
-        if not self.is_users_own:
-            with_submodules = [each for each in self._populated() if (each.path / ".gitmodules").exists()]
-            unseen = [file.relative_to(self.path) for file in self._in_empty_submodules(with_submodules)]
-            left_out += [f"{file} (in a submodule that is not checked out)" for file in unseen]
-        return changes, left_out
+    def checkpoint(self, message: str | None = None) -> list[LeftOut]:
+        """Commit the files as they are. Returns what stays uncommitted.
+
+        Without a message, the commits are the very ones that `look` has named for these files.
+        """
+        if self.is_users_own:
+            for root in self.roots:
+                root.tree, found = self.worktree(root).peek()
+                self.worktree(root).remove_placeholders(found)
+            return []
+        if not self.is_whole:
+            raise Refused(f"A step in {self.path} was interrupted, so its files cannot be trusted; try again.")
+        left_out = []
+        with self.intent("commit").recorded():
+            for root in self.roots:
+                if not self.worktree(root).exists:
+                    root.commit = self._branch_tip(root)
+                for worktree in self.populated(root):
+                    is_root = worktree is self.worktree(root)
+                    ref = f"refs/heads/{root.branch}" if is_root else f"refs/coding-jobs/work/{worktree.admin_dir.name}"
+                    commit, left = worktree.checkpoint(ref, message or self._saving, _last_known(root), not message)
+                    root.commit = commit if is_root else root.commit
+                    left_out += self._from_top(worktree, left)
+        return [*left_out, *self._outside_checkouts()]
+
+    def look(self, with_ignored: bool = False) -> Latest:
+        """What is really there, edits by the user included. Nothing is changed for it."""
+        seen = [self._look_at(root, with_ignored) for root in self.roots]
+        has_files = with_ignored and self.is_whole and self.exists and not any(root.tree for root in self.roots)
+        left_out = [each for _, in_root in seen for each in in_root]
+        return Latest([tip for tip, _ in seen], [*left_out, *self._outside_checkouts()] if has_files else None)
 
     def latest(self, root: Root) -> str:
-        """A commit or tree with what is really there, edits by the user included. Nothing is changed for it."""
-        worktree = self.worktree(root)
+        return self._look_at(root, with_ignored=False)[0]
+
+    def _look_at(self, root: Root, with_ignored: bool) -> tuple[str, list[LeftOut]]:
         if root.tree or not root.path:
-            return root.tree or root.base
-        if not worktree.exists or not worktree.admin_dir.is_dir():
-            tip = worktree.repository.resolve(f"refs/heads/{root.branch}")
-            return tip or root.commit or root.base
-        with worktree.staged_aside() as (git, found):
-            if found.head and not found.to_store and not found.deleted:
-                return found.head
-            return git.commit(git("write-tree"), filter(None, [found.head]), "Not yet committed")
+            return root.tree or root.base, []
+        if not (self.is_whole and self.worktree(root).exists):
+            return self._branch_tip(root), []
+        edited: dict[Path, str] = {}  # the commits of the submodules that have edits
+        left_out = []
+        for worktree in self.populated(root) or [self.worktree(root)]:
+            below = (path for path in edited if worktree.path in path.parents)
+            inner = {str(path.relative_to(worktree.path)): edited[path] for path in below}
+            commit, left = worktree.latest(self._saving, _last_known(root), inner, with_ignored)
+            left_out += self._from_top(worktree, left)
+            if worktree is not self.worktree(root) and commit != worktree.git.resolve("HEAD"):
+                edited[worktree.path] = commit
+        return commit, left_out
+
+    @property
+    def _saving(self) -> str:
+        return f"Save the files of {self.job.worktree_id}\n"
+
+    def _branch_tip(self, root: Root) -> str:
+        return self.repository(root).resolve(f"refs/heads/{root.branch}") or root.commit or root.base
+
+    def _from_top(self, worktree: Worktree, left_out: list[LeftOut]) -> list[LeftOut]:
+        return [each._replace(path=self.from_top(worktree, each.path)) for each in left_out]
+
+    def _outside_checkouts(self) -> list[LeftOut]:
+        with_submodules = [each for each in self.populated() if each.may_have_submodules]
+        unseen = [str(file.relative_to(self.path)) for file in self.in_empty_submodules(with_submodules)]
+        return [
+            *(LeftOut(path.name, "in no repository") for path in self.strays()),
+            *(LeftOut(path, "in a submodule that is not checked out", may_be_work=True) for path in unseen),
+        ]
 
     def changed_files(self, root: Root, *options: str) -> list[str]:
         """At the last checkpoint, from the top of the workspace."""
@@ -207,62 +207,14 @@ class Workspace:
     def included_files(self) -> list[Path]:
         return [worktree.path / path for worktree in map(self.worktree, self.roots) for path in worktree.withheld()]
 
-    def discard_changes(self) -> list[str]:
-        """Undo what a check did to the files since the last checkpoint, keeping it under a hidden ref."""
-        worktrees = [] if self.is_users_own else map(self.worktree, self.roots)
-        return [path for each in worktrees for path in each.discard_changes(f"refs/coding-jobs/undone/{self._job.id}")]
-
-    def undo_setup(self) -> None:
-        """For a spare, which holds nobody's work. `prepare` checks its submodules out again."""
-        for stray in self._strays():
-            remove_folder(stray) if stray.is_dir() and not stray.is_symlink() else stray.unlink()
-        for root in self.roots:
-            if not (worktree := self.worktree(root)).exists:
-                raise Refused(f"Setup has replaced the folder {worktree.path}; make it write only inside it.")
-            for module in self.submodules(root):
-                module.unregister()
-            worktree.undo_setup()
-
-    def remove(self, delete_branches: bool) -> int:
-        """After a checkpoint. A hidden ref keeps the commits. Returns the number of other files that are kept."""
-        worktrees = list(self._populated())
-        loose = [file for path in self._strays() for file in Dependencies(self.path).other_files(path)]
-        loose += self._in_empty_submodules(worktrees)
-        self._home.kept.mkdir(mode=0o700, exist_ok=True)
-        for worktree in worktrees:
-            if (clones := worktree.admin_dir / "modules").exists():
-                raise Refused(f"Submodules that you cloned would go too; push their work, then delete {clones}.")
-            loose += worktree.loose_files()
-            for note, kept in self._kept_notes(worktree):
-                if note.exists():
-                    shutil.copyfile(note, kept)
-        loose_files.keep(loose, self.path, self._kept)
-        for root in self.roots:
-            self.repository(root)(
-                "update-ref", f"refs/coding-jobs/kept/{Path(root.admin_dir).name}", root.commit or root.base
-            )
-        self.discard()
-        for root in self.roots:
-            if delete_branches and root.is_own_branch:
-                self.repository(root).ask(
-                    "branch", "--delete", "--force", root.branch
-                )  # git keeps one that is checked out
-        return len(loose)
-
-    def discard(self) -> None:
-        for root in self.roots:
-            for worktree in [*self.submodules(root), self.worktree(root)]:
-                worktree.unregister()
-        remove_folder(self.path)
-
-    def _in_empty_submodules(self, parents: list[Worktree]) -> list[Path]:
+    def in_empty_submodules(self, parents: list[Worktree]) -> list[Path]:
         """Git does not look into a submodule's folder, even if nothing is checked out there."""
-        populated = {worktree.path for worktree in self._populated()}
+        populated = {worktree.path for worktree in self.populated()}
         folders = [folder for parent in parents for folder in parent.submodule_folders() if folder not in populated]
         dependencies = Dependencies(self.path)
         return [file for folder in folders if folder.resolve() == folder for file in dependencies.other_files(folder)]
 
-    def _strays(self) -> list[Path]:
+    def strays(self) -> list[Path]:
         """What lies beside the roots of a workspace that has several."""
         names = {root.name for root in self.roots}
         if None in names or not self.path.is_dir():
@@ -271,19 +223,5 @@ class Workspace:
         return [path for path in others if not path.is_dir() or any(files for _, _, files in os.walk(path))]
 
 
-def scratch_copy(job: Job, commits: list[str]) -> Job:
-    """The job as if it had a second workspace, at these commits and on no branch, for running checks in."""
-    worktree_id = f"{job.worktree_id}-check"
-    roots = [
-        root.model_copy(
-            update={
-                "admin_dir": admin_dir(root.git_dir, worktree_id, root.name),
-                "base": commit,
-                "branch": "",
-                **dict.fromkeys(["path", "commit", "tree"]),
-            }
-        )
-        for root, commit in zip(job.roots, commits, strict=True)
-    ]
-    fresh = {"worktree_id": worktree_id, "roots": roots, "workspace": "isolated", "permission_level": "edit"}
-    return job.model_copy(update=fresh)
+def _last_known(root: Root) -> list[str]:
+    return [*filter(None, [root.commit]), root.base]

@@ -10,12 +10,12 @@ import fastapi
 from fastapi import APIRouter, Request
 from starlette.responses import FileResponse
 
+from coding_jobs.disk import remove_folder
 from coding_jobs.errors import BadInput, NotFound
 from coding_jobs.home import Home
 from coding_jobs.journal import drop_torn_line, last_seq
 from coding_jobs.models import Job
 from coding_jobs.store import Store
-from coding_jobs.workspace.worktree import remove_folder
 from coding_jobs_dispatcher.access import AdminsOnly
 from coding_jobs_dispatcher.capacity import require_disk
 from coding_jobs_dispatcher.fleet.uploads import BINARY_BODY, keep, received

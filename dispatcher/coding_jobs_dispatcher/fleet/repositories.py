@@ -47,7 +47,7 @@ class Repository:
     def has(self, commit: str) -> bool:
         """With all that it needs: a push that is killed can leave a commit without its files."""
         whole = ("rev-list", "--objects", "--quiet", f"{commit}^{{commit}}", "--not", "--all")
-        return self.path.exists() and self._git.ask(*whole) is not None
+        return self.path.exists() and self._git.try_to(*whole) is not None
 
     def fold_refs(self) -> bool:
         """A push reads every ref. So one hidden commit takes the place of the older ones, and keeps them as parents.
@@ -69,10 +69,12 @@ class Repository:
         return bool(listed("refs/kept"))
 
     def file(self, commit: str, path: str) -> str | None:
-        return self._git.ask("cat-file", "blob", f"{commit}:{path}")
+        return self._git.try_to("cat-file", "blob", f"{commit}:{path}")
 
     def tip(self, branch: str) -> str | None:
         return self._git.resolve(f"refs/heads/{branch}") if self.path.exists() else None
 
     def set_tip(self, branch: str, commit: str) -> None:
-        self._git.ask("update-ref", f"refs/heads/{branch}", commit)  # fails only where a name is both branch and folder
+        self._git.try_to(
+            "update-ref", f"refs/heads/{branch}", commit
+        )  # fails only where a name is both branch and folder

@@ -11,11 +11,10 @@ from coding_jobs.evidence import describe_verification
 from coding_jobs.models import Changes, Job, Merged, Request, Usage
 from coding_jobs.states import ENDINGS, Status
 from coding_jobs.store import Store
-from coding_jobs.text import one_line
+from coding_jobs.text import as_written, one_line
 from coding_jobs_dispatcher.access import Caller
 from coding_jobs_dispatcher.configuration import Configuration
 from coding_jobs_dispatcher.waiting import explain_waiting
-from coding_jobs_dispatcher.web.patches import as_written
 
 _FIRST: dict[Status, int] = {"waiting": 50, "running": 50, "queued": 10}
 _ENDED = [status for status in get_args(Status) if status in ENDINGS]

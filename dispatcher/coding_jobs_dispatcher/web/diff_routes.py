@@ -26,6 +26,7 @@ _FILES_IN_A_PAGE = 200
 class Diff(BaseModel):
     snapshot: str = Field(description="Names these changes in the routes below, for an hour.")
     changes: Changes
+    note: str | None = Field(None, description="Set if this is not what a merge would change.")
 
 
 class FilePage(BaseModel):
@@ -40,21 +41,23 @@ class LinePage(BaseModel):
 def diff_routes(home: Home, store: Store, runner: ErrandRunner) -> APIRouter:
     router, snapshots = APIRouter(prefix="/jobs/{job_id}/diff"), Snapshots(home)
 
-    def keep(job_id: str, packed: str) -> Diff:
+    def keep(job_id: str, packed: str, note: str | None) -> Diff:
         snapshot = snapshots.add(job_id, zlib.decompress(base64.b64decode(packed)))
         files = snapshots.files(job_id, snapshot)
         counts = {name: sum(getattr(file, name) for file in files) for name in ("insertions", "deletions")}
-        return Diff(snapshot=snapshot, changes=Changes(files=len(files), **counts))
+        return Diff(snapshot=snapshot, changes=Changes(files=len(files), **counts), note=note)
 
     @router.get("")
     async def take_diff(job_id: str, caller: Who) -> Diff:
-        """Has a worker look at what is in the job's worktree now."""
+        """Has a worker find out what a merge of the job's worktree would change now."""
         job = await asyncio.to_thread(visible_job, store, caller, job_id)
-        packed = ""
+        found = {"packed": ""}
         if job.worktree_path:
             worker = (await runner.workers()).for_reading(job)
-            packed = await runner.ask(caller, worker, errands.Query(action="diff", ids=[job.id]))
-        return await asyncio.to_thread(keep, job.id, packed) if packed else Diff(snapshot="0" * 16, changes=Changes())
+            found = await runner.ask(caller, worker, errands.Query(action="diff", ids=[job.id]))
+        if not found["packed"]:
+            return Diff(snapshot="0" * 16, changes=Changes())
+        return await asyncio.to_thread(keep, job.id, found["packed"], found["note"])
 
     @router.get("/{snapshot}/files")
     def list_changed_files(

@@ -1,6 +1,7 @@
 """Which worker can look at or act on a job's files, and handing it an errand."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 from coding_jobs.checkout import is_url
@@ -40,8 +41,11 @@ class Workers:
         return worker
 
     def for_reading(self, job: Job) -> str:
-        """Any can fetch a travelling job's last checkpoint, but only one has its files as they are now."""
+        """Any can fetch a travelling job's last checkpoint, but only one has its target, and one its latest files."""
         if job.travels and job.workspace != "current" and self.all:
+            with suppress(Refused):
+                if job.ended:
+                    return self.with_checkout(job)
             return self.on(job.holder) or self.all[0].name
         return self.with_worktree(job)
 

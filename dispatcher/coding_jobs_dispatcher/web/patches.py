@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from coding_jobs.text import printable
+from coding_jobs.text import as_written
 from coding_jobs_dispatcher.web.highlight import Node, highlighted
 
 _PAGE_LINES, _PAGE_BYTES = 400, 100_000
@@ -16,13 +16,17 @@ _LONGEST_LINE = 5000
 _HUNK = re.compile(rb"@@ -(\d+)\S* \+(\d+)")
 LineKind = Literal["context", "added", "removed", "hunk", "remark"]
 _KINDS: dict[bytes, LineKind] = {b"+": "added", b"-": "removed", b"@": "hunk", b"\\": "remark"}
+_MODES = {b"100755": "executable", b"120000": "symlink", b"160000": "submodule"}
 
 
 class File(BaseModel):
     index: int
     path: str
     old_path: str | None
-    change: str = Field(description="added, deleted, renamed, modified, or the new mode")
+    change: str = Field(description="added, deleted, renamed or modified")
+    mode: str | None = Field(
+        description="Such as `symlink` or `mode 644 → 755`; unset for a plain file that stays one."
+    )
     is_binary: bool
     insertions: int
     deletions: int
@@ -41,11 +45,6 @@ class Line(BaseModel):
     old: int | None
     new: int | None
     code: list[Node]
-
-
-def as_written(text: str) -> str:
-    """Unlike in a log, an escape or a lone return here is something that the reader must get to see."""
-    return printable(text.replace("\r\n", "\n").replace("\r", "\u240d").replace("\x1b", "\u241b"))
 
 
 def _name(written: bytes) -> str:
@@ -74,20 +73,28 @@ def _pages(body: bytes, offset: int) -> list[Page]:
     return [Page(start, end, old, new) for (start, old, new), (end, _, _) in pairwise([*starts, (offset, 0, 0)])]
 
 
+def _mode(fields: dict[str, bytes]) -> str | None:
+    if "new mode" in fields:
+        return f"mode {fields['old mode'][-3:].decode()} → {fields['new mode'][-3:].decode()}"
+    line = fields.get("new file") or fields.get("deleted file") or fields.get("index", b"")
+    kind = _MODES.get(line.rpartition(b" ")[2])
+    return None if kind == "executable" and not fields.keys() & {"new file", "deleted file"} else kind
+
+
 def _file(index: int, section: bytes, offset: int) -> tuple[File, list[Page]]:
     body_start = section.find(b"\n@@") + 1 or len(section)
     head, body = section[:body_start], section[body_start:]
-    pattern = rb"(?m)^(diff --git|rename from|rename to|new file|deleted file|new mode|Binary files) (.*)"
+    pattern = rb"(?m)^(diff --git|rename from|rename to|new file|deleted file|(?:old|new) mode|index|Binary files) (.*)"
     fields = {name.decode(): value for name, value in re.findall(pattern, head)}
     both = fields["diff --git"]  # the same name twice, unless it is a rename
     changes = {"new file": "added", "deleted file": "deleted", "rename to": "renamed"}
-    otherwise = f"mode {fields['new mode'][-3:].decode()}" if "new mode" in fields else "modified"
     pages = _pages(body, offset + body_start)
     file = File(
         index=index,
         path=_name(fields["rename to"]) if "rename to" in fields else _name(both[: len(both) // 2])[2:],
         old_path=_name(fields["rename from"]) if "rename from" in fields else None,
-        change=next((change for name, change in changes.items() if name in fields), otherwise),
+        change=next((change for name, change in changes.items() if name in fields), "modified"),
+        mode=_mode(fields),
         is_binary="Binary files" in fields,
         insertions=body.count(b"\n+"),
         deletions=body.count(b"\n-"),
@@ -102,7 +109,7 @@ def files_in(patch: bytes) -> list[tuple[File, list[Page]]]:
 
 
 def _text(line: bytes, kind: LineKind) -> str:
-    text = (line if kind == "hunk" else line[1:]).removesuffix(b"\r").decode(errors="replace")
+    text = (line if kind == "hunk" else line[1:]).decode(errors="replace")
     more = len(text) - _LONGEST_LINE
     return as_written(text[:_LONGEST_LINE]) + (f" [… {more:,} more characters; download the patch]" if more > 0 else "")
 

@@ -28,6 +28,7 @@ Chooser = Callable[[Job], str]
 class ReviewRow(BaseModel):
     job: Card
     target: str | None
+    commits: list[str] = Field(description="What this row is about, for each root. A merge names them.")
     remarks: list[str]
     can_resolve: bool = Field(description="It conflicts with its target, and its agent can be asked to clear that.")
     can_remove: bool
@@ -67,8 +68,9 @@ def _review_row(caller: Caller, workers: Workers, job: Job, found: dict[str, Any
     card.verdict, card.changes = describe_verification(found), Changes(**found["changes"])
     return ReviewRow(
         job=card,
-        target=job.roots[0].target,
-        remarks=[one_line(remark, 1000) for remark in remarks(found)],
+        target=job.target,
+        commits=found.get("commits") or [root.commit or root.base for root in job.roots],
+        remarks=[one_line(remark, 10_000) for remark in remarks(found)],
         can_resolve=bool(found.get("conflicts") and job.session_id),
         can_remove=not _obstacle(workers.with_worktree, job),
         why_not_here=_obstacle(workers.with_checkout, job) or (None if caller.is_admin else _NOT_AN_ADMIN),

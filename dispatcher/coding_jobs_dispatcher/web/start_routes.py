@@ -34,7 +34,6 @@ class Choices(BaseModel):
 class Located(BaseModel):
     submitter: dict[str, Any] = Field(description="For the job's spec, in place of its `repo` and `base`.")
     place: Place = Field(description="For a schedule.")
-    followed_branch: str | None = Field(description="A schedule's target, unless it is given one.")
     notes: list[str]
 
 

@@ -217,7 +217,7 @@ class ClaudeCodeSetup(CliSetup):
         git_dir = self._files.git_dirs[0]
         git = Git(git_dir, git_dir=git_dir, environment=self._assignment.plan.host_environment)
         try:
-            return parse_json_settings(git.ask("cat-file", "blob", f"{self._job.roots[0].submitted}:{name}"), name)
+            return parse_json_settings(git.try_to("cat-file", "blob", f"{self._job.roots[0].submitted}:{name}"), name)
         except Refused as error:
             self._assignment.progress.warn(str(error))
             return {}

@@ -11,12 +11,14 @@ from coding_jobs.errands import MAX_PATCH_BYTES, Action, Errand, Locate, Outcome
 from coding_jobs.errors import CodingJobsError, Refused
 from coding_jobs.home import Home
 from coding_jobs.landing import clean_up
+from coding_jobs.landing.guards import NeedsConfirmation
 from coding_jobs.landing.merge import MergeOptions
 from coding_jobs.landing.merge_run import MergeRun, Resolvable, describe
-from coding_jobs.landing.patch import patches, result_to_show
+from coding_jobs.landing.moves import recover_merges
+from coding_jobs.landing.patch import Patch
 from coding_jobs.landing.results import hold
 from coding_jobs.landing.review_table import FACTS, findings_as_json
-from coding_jobs.schedule_place import followed_branch, place_of
+from coding_jobs.schedule_place import place_of
 from coding_jobs.settings import load_settings
 from coding_jobs.sources import Sources
 from coding_jobs.transport import Transport
@@ -29,16 +31,17 @@ def _progress(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
 
-def _packed_patch(api: Api, home: Home, job_id: str) -> str:
-    whole = b""
+def _packed_patch(api: Api, home: Home, job_id: str) -> Json:
+    whole, patch = b"", Patch(api, home, job_id)
     too_large = Refused(f"The changes are too large for the page; use `coding-jobs diff {job_id}`.")
-    for patch in patches(result_to_show(api, home, job_id), "--patch"):
-        whole += patch.read(MAX_PATCH_BYTES + 1 - len(whole))
+    patch.show_what_has_landed()
+    for part in patch.parts("--patch"):
+        whole += part.read(MAX_PATCH_BYTES + 1 - len(whole))
         if len(whole) > MAX_PATCH_BYTES:
             raise too_large
     if len(packed := zlib.compress(whole, 1)) > _MAX_PACKED_BYTES:
         raise too_large
-    return base64.b64encode(packed).decode() if whole else ""
+    return {"packed": base64.b64encode(packed).decode() if whole else "", "note": patch.note}
 
 
 def _answer(api: Api, home: Home, query: Query) -> object:
@@ -57,18 +60,25 @@ def _locate(api: Api, task: Locate) -> Json:
     sources = Sources(options)
     place, submitter = place_of(options, sources), api.job_body(options, sources)["submitter"]
     del submitter["environment"], submitter["origin"]  # this worker's keys must not pass through Redis
-    target = followed_branch(place["base"], sources)
-    return {"submitter": submitter, "place": place, "followed_branch": target, "notes": sources.notes()}
+    return {"submitter": submitter, "place": place, "notes": sources.notes()}
 
 
 def _merge(api: Api, home: Home, task: Action, outcome: Outcome) -> None:
-    run = MergeRun(api, home, MergeOptions(task.into, task.squash, task.verify, []), task.keep, outcome.said.append)
+    def confirm(doubt: str) -> None:
+        if not task.yes:
+            raise NeedsConfirmation(doubt)
+
+    options = MergeOptions(task.into, task.squash, task.verify, task.keep, commits=task.commits)
+    run = MergeRun(api, home, options, outcome.said.append, confirm)
     try:
         resolving = run.merge(task.ids, resolve=task.action == "resolve")
         outcome.job_id = resolving["resolving_job"] if resolving else None
     except Resolvable as error:
-        outcome.can_resolve = True
+        outcome.can_resolve, outcome.landing_first = True, error.landing_first
         raise Refused(f"{error.blocked}.") from None
+    except NeedsConfirmation as error:
+        outcome.needs_yes = True
+        raise Refused(f"Nothing is merged yet: {error.doubt}.") from None
     finally:
         outcome.said += [f"{describe(report)}." for report in run.reports]
 
@@ -83,12 +93,12 @@ def _act(api: Api, home: Home, task: Action, outcome: Outcome) -> None:
             removed += not problem
         return outcome.said.append(f"{removed:,} removed." if removed else "Nothing is old enough to be removed.")
     for named in task.ids:
+        if task.action == "remove":
+            outcome.said.append(clean_up.dismiss(api, home, named)["said"])
+            continue
         with hold(api, home, named) as (result, _):
-            if task.action == "remove":
-                clean_up.remove(result, delete_branch=False, in_review=False)
-            else:
-                clean_up.restore(result, outcome.said)
-        outcome.said.append(f"{result.job.worktree_id} is {task.action}d.")
+            clean_up.restore(result, outcome.said)
+        outcome.said.append(f"{result.job.worktree_id} is restored.")
     return None
 
 
@@ -96,6 +106,7 @@ def carry_out(home: Home, errand: Errand) -> Outcome:
     outcome = Outcome()
     try:
         api = Api.over(Transport(home, revive=lambda: None), _progress)
+        recover_merges(api, home)
         match errand.task:
             case Query() as query:
                 outcome.value = _answer(api, home, query)

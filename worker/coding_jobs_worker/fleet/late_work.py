@@ -8,6 +8,7 @@ from typing import IO
 
 from coding_jobs.exchange.remote import Remote
 from coding_jobs.exchange.work import send_work, tips
+from coding_jobs.git.recovery import recover
 from coding_jobs.home import Home
 from coding_jobs.models import Job
 from coding_jobs.store import Store
@@ -53,7 +54,8 @@ def keep_late_work(home: Home, store: Store, worktree_id: str, environment: Mapp
     if not (mark := unsent_mark(home, worktree_id)).exists():
         return
     job = Job.model_validate_json(mark.read_bytes())
-    if (workspace := Workspace(home, job, environment)).exists:
+    recover(workspace := Workspace(home, job, environment), lambda _: None)
+    if workspace.exists:
         commits = [workspace.latest(root) for root in workspace.roots]
 
         def trees(of: list[str]) -> list[str | None]:

@@ -12,7 +12,9 @@ import time
 from collections.abc import Mapping
 from typing import NoReturn
 
+from coding_jobs.disk import remove_folder
 from coding_jobs.errors import CodingJobsError
+from coding_jobs.git import creation
 from coding_jobs.home import Home
 from coding_jobs.models import EventKind
 from coding_jobs.plan import JOB_VARIABLE, Plan
@@ -20,7 +22,6 @@ from coding_jobs.settings import Settings, load_settings
 from coding_jobs.workspace.spare_contents import Baseline, users_commit
 from coding_jobs.workspace.spares import Ready, Spare, Spares
 from coding_jobs.workspace.workspace import Workspace
-from coding_jobs.workspace.worktree import remove_folder
 from coding_jobs_worker.checks import Checks
 from coding_jobs_worker.ports import reserve_ports
 from coding_jobs_worker.process_tree import ProcessTree
@@ -48,7 +49,7 @@ class _Unheard:
 async def build(home: Home, spare: Spare, plan: Plan, tree: ProcessTree) -> Ready:
     job, began = spare.job.model_copy(deep=True), time.monotonic()
     workspace, progress = Workspace(home, job, plan.host_environment), Progress(job, _Unheard(), Redactor([]))
-    await asyncio.to_thread(workspace.prepare, lambda _: None, progress.warn)
+    await asyncio.to_thread(creation.prepare, workspace, warn=progress.warn)
     job.roots, seconds = workspace.roots, time.monotonic() - began
     if seconds > _LARGE_CHECKOUT_SECONDS:
         # Git reads a file again at every look for as long as it has only seen it in the second of its writing.

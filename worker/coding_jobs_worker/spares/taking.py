@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from coding_jobs.errors import BadInput, CodingJobsError
+from coding_jobs.git import creation
 from coding_jobs.home import Home
 from coding_jobs.plan import Plan
 from coding_jobs.settings import load_settings
@@ -33,15 +34,14 @@ class SpareUse:
 
     def prepare(self, workspace: Workspace) -> None:
         """From a spare if one fits."""
-        prepare = partial(workspace.prepare, partial(self._progress.say, "note"), self._progress.warn)
+        prepare = partial(creation.prepare, workspace, partial(self._progress.say, "note"), self._progress.warn)
         if not workspace.is_new:
             return prepare()
         self._slow_at = time.monotonic() + _SLOW_SECONDS
         for spare in self._candidates():
             with self._spares.holding(spare) as is_ours:
                 if is_ours and (ready := self._spares.ready(spare)) and self._adapt(spare, ready, workspace):
-                    workspace.move_into(spare.id)
-                    prepare()
+                    prepare(spare.id)
                     self._spares.hand_over(spare, self._job.worktree_id)
                     self._slow_at -= ready.seconds
                     return None

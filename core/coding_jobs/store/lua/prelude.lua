@@ -112,6 +112,14 @@ local function free_slot(id)
   redis.call('HDEL', job_key(id), '_slot')
 end
 
+-- Whether anything would land depends on the target as it is then, so `review` has the last word.
+local function may_have_result(id)
+  for _, root in ipairs(get(id, 'roots')) do
+    if root.commit ~= cjson.null and root.commit ~= root.base then return true end
+  end
+  return get(id, 'changes').files > 0 or get(id, 'has_loose_work') == true
+end
+
 local function close_job(id, status)
   set_status(id, status)
   free_slot(id)
@@ -124,7 +132,7 @@ local function close_job(id, status)
   -- Steers and answers stay: they are the receipts, and a resume takes along what was not delivered.
   if get(id, 'orders_accepted') == 0 then redis.call('DEL', 'cj:control:' .. id) end
   redis.call('XTRIM', 'cj:events:' .. id, 'MAXLEN', TAIL_WHEN_ENDED)
-  if get(id, 'changes').files > 0 and get(id, 'workspace') ~= 'current' then set_in_review(id, true) end
+  if may_have_result(id) and get(id, 'workspace') ~= 'current' then set_in_review(id, true) end
   notify_ending(id, status)
 end
 

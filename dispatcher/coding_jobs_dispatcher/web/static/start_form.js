@@ -52,7 +52,7 @@ async function locate({ repo, base, dirty, checkout_on, ...job }) {
 }
 
 async function submit({ schedule, timing, when, ...values }, request_id) {
-  const { job, place, followed_branch, notes } = await locate(values);
+  const { job, place, notes } = await locate(values);
   job.submitter = { ...job.submitter, request_id };
   if (schedule) {
     const tz = Intl.DateTimeFormat().resolvedOptions().timeZone;
@@ -61,7 +61,7 @@ async function submit({ schedule, timing, when, ...values }, request_id) {
       [timing]: when,
       tz,
       place,
-      job: { target: followed_branch, ...job },
+      job,
     });
     return { next: "/schedules", notes: added.warnings };
   }

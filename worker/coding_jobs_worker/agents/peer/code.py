@@ -99,7 +99,7 @@ class Code:
         self._workspace.worktree(root).set_files(theirs)
         checkouts = dict(zip((each.path for each in root.submodules), self._workspace.submodules(root), strict=True))
         for module, linked in submodule_commits(self._remote, root, theirs):
-            if checkouts[module.path].admin_dir.is_dir():
+            if checkouts[module.path].is_checked_out:
                 checkouts[module.path].set_files(linked)
 
 

@@ -45,6 +45,8 @@ export function details(job, { relatives }) {
     Permissions: `${job.permission_level}, sandbox ${job.sandbox}`,
     Repository: lines(job.roots.map((root) => mono(`${root.source?.repo ?? root.repo} at ${root.base.slice(0, 10)}`))),
     Branch: mono(job.branch + (job.commit ? ` at ${job.commit.slice(0, 10)}` : "")),
+    Target: job.workspace !== "current" && mono(job.target),
+    "Merge failed": job.merge_failure?.error,
     Merged: job.merged && mono(`${job.merged.into} at ${job.merged.commit.slice(0, 10)}`),
     Verify: verification(job),
     Tokens:

@@ -1,4 +1,4 @@
-// What a job has changed, by file. Files and their lines come in pages, and only when they are in view.
+// What a merge of a job would change, by file. Files and their lines come in pages, and only when they are in view.
 
 import { get } from "../api.js";
 import { fromTree, h, icon, render } from "../dom.js";
@@ -69,6 +69,7 @@ function fileSection(path, file, isOpen, watcher) {
       icon("next"),
       h("span.mono.path", file.old_path && `${file.old_path} → `, file.path),
       file.change !== "modified" && h("span.tag", file.change),
+      file.mode && h("span.tag", file.mode),
       !file.is_binary && lineCounts(file),
     ),
     body,
@@ -131,6 +132,7 @@ export function diffPane(currentJob, signal) {
           h("a.button", { href: `/api/v1${path}/patch`, download: `${currentJob().id}.patch` }, "Download"),
         ),
       ),
+      ...(diff.note ? [callout("warn", diff.note)] : []),
       files,
       more,
     );

@@ -17,8 +17,8 @@ export default function reviewView(root, { query, signal }) {
   let page = null;
   let isInspected = false;
 
-  async function act(title, errand, remedies) {
-    const outcome = await runErrand(title, errand, remedies);
+  async function act(title, errand) {
+    const outcome = await runErrand(title, errand, (failed, dialog) => remedies(title, errand, failed, dialog));
     if (!outcome.error) {
       picked.clear();
       for (const box of list.querySelectorAll(":checked")) box.checked = false;
@@ -28,10 +28,25 @@ export default function reviewView(root, { query, signal }) {
 
   const resolve = (errand) => act("Resolve", { ...errand, action: "resolve" });
 
+  function remedies(title, errand, outcome, dialog) {
+    const offer = (label, kind, next) => button(label, () => (dialog.close(), next()), { class: kind });
+    if (outcome.needs_yes) return offer("Merge anyway", "danger", () => act(title, { ...errand, yes: true }));
+    const first = outcome.landing_first ?? [];
+    const handOver = () => (first.length ? resolveAfter(first, errand) : resolve(errand));
+    return outcome.can_resolve && offer("Have the agent resolve it", "primary", handOver);
+  }
+
+  async function resolveAfter(first, errand) {
+    const names = first.map((id) => `“${page.rows.find(({ job }) => job.id === id)?.job.name ?? id}”`).join(", ");
+    const text = `The agent must see what it collides with, so this merges ${names} now, and then hands the rest over.`;
+    const yes = `Merge ${plural(first.length, "result")} and resolve`;
+    if (await confirm({ title: "Merge the earlier picks first?", text, yes })) await resolve(errand);
+  }
+
   async function merge(rows) {
     const what =
       rows.length === 1
-        ? `“${rows[0].job.name}”`
+        ? `“${rows[0].job.name}”, as of commit ${rows[0].commits[0].slice(0, 10)},`
         : `${plural(rows.length, "result")}, all or none, in the order in which you picked them,`;
     const answer = await confirm({
       title: "Merge",
@@ -56,21 +71,20 @@ export default function reviewView(root, { query, signal }) {
     const errand = {
       action: "merge",
       ids: rows.map(({ job }) => job.id),
+      commits: rows.flatMap((row) => row.commits),
       into: answer.into.trim() || null,
       verify: "verify" in answer,
       squash: "squash" in answer,
       keep: "keep" in answer,
     };
-    const handOver = (outcome, dialog) =>
-      outcome.can_resolve &&
-      button("Have the agent resolve it", () => (dialog.close(), resolve(errand)), { class: "primary" });
-    await act("Merge", errand, handOver);
+    await act("Merge", errand);
   }
 
-  async function confirmResolve({ job }) {
+  async function confirmResolve({ job, commits }) {
     const text =
       "The target branch is merged into the job's worktree, and its agent clears the conflicts in a new job. If none is left by now, the result is merged.";
-    if (await confirm({ title: "Resolve the conflicts?", text, yes: "Resolve" })) await resolve({ ids: [job.id] });
+    if (await confirm({ title: "Resolve the conflicts?", text, yes: "Resolve" }))
+      await resolve({ ids: [job.id], commits });
   }
 
   async function remove({ job }) {
@@ -176,7 +190,7 @@ export default function reviewView(root, { query, signal }) {
     (changed) =>
       changed.some(
         (job) =>
-          (job.finished_at && job.changes.files) || page?.rows.some((row) => row.job.worktree_id === job.worktree_id),
+          job.finished_at || page?.rows.some((row) => row.job.worktree_id === job.worktree_id),
       ) && refresh(),
     signal,
   );
