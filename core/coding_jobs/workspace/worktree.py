@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from coding_jobs.confinement.filters import with_filters_confined
 from coding_jobs.disk import remove_folder, replace_file
 from coding_jobs.errors import Refused
-from coding_jobs.git import GITLINK, Git
+from coding_jobs.git import GITLINK, Git, GitError
 from coding_jobs.git.intents import Intent
 from coding_jobs.git.left_out import LeftOut, ignored_among
 from coding_jobs.git.links import Links
@@ -278,10 +278,14 @@ class Worktree:
     def switch_files(self, commit: str, is_trusted: bool, modified: list[str]) -> None:
         """Write only those that differ between HEAD and `commit`. `modified` names them, if none comes or goes."""
         with self._filtered(self.git, self._index, writes=True, is_trusted=is_trusted) as git:
-            # By name it takes a third of the time in a large repository, but fails for what is sparse.
-            by_name = ("--literal-pathspecs", "checkout", "--quiet", commit, "--", *modified)
-            if not 0 < len(modified) <= _MOST_NAMED_FILES or git.try_to(*by_name) is None:
-                git(*_PARALLEL_CHECKOUT, "read-tree", "--reset", "-u", "HEAD", commit)
+            if 0 < len(modified) <= _MOST_NAMED_FILES:
+                try:  # by name it takes a third of the time in a large repository
+                    git("--literal-pathspecs", "checkout", "--quiet", commit, "--", *modified)
+                    return
+                except GitError as error:
+                    if "did not match" not in str(error):  # as what is sparse does not; then nothing was written
+                        raise
+            git(*_PARALLEL_CHECKOUT, "read-tree", "--reset", "-u", "HEAD", commit)
 
     def undo_setup(self) -> None:
         """Leave HEAD's files and nothing else. Submodules are left empty."""
