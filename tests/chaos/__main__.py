@@ -2,6 +2,7 @@
 
 import argparse
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -12,10 +13,13 @@ from tests.chaos.run import Outcome, run_chaos
 parser = argparse.ArgumentParser(prog="make chaos CHAOS_ARGS=", description=__doc__)
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--jobs", type=int, default=1000)
-parser.add_argument("--faults", type=int, default=208)
+parser.add_argument("--faults", type=int, default=210)
 parser.add_argument("--clocks", type=int, metavar="ROUNDS", help="Instead, time the handling of single faults.")
 arguments = parser.parse_args()
 
+signal.signal(
+    signal.SIGINT, signal.default_int_handler
+)  # else a run in the background would pass on that it is ignored
 playground = Path(tempfile.mkdtemp(prefix="cj-chaos-", dir="/var/tmp")).resolve()
 if arguments.clocks:
     outcome = Outcome(measure_clocks(playground, arguments.clocks), [])

@@ -16,8 +16,9 @@ LEASE, LOST_AFTER = 6, 12
 
 class Fault(NamedTuple):
     kind: str
-    target: str  # "hub", or a worker
+    target: str  # "hub", "user" or a worker
     seconds: float
+    step: int  # on disk, for the kinds that hit one
 
 
 def _runners(lab, *names):
@@ -31,8 +32,10 @@ def _runners(lab, *names):
 
 
 class Saboteur:
-    def __init__(self, lab, ask_for_work):
-        self._lab, self._ask_for_work = lab, ask_for_work
+    def __init__(self, lab, ask_for_work, runners, merger):
+        """`runners` has each worker's `DiskFaults`."""
+        self._lab, self._ask_for_work, self._runners, self._merger = lab, ask_for_work, runners, merger
+        self.full_disks = []  # each with its machine, and from when to when
         self._celery = celery_app(lab.hub.home)
         self._threads = {}
         self.done, self.errors = [], []
@@ -55,8 +58,11 @@ class Saboteur:
 
     def _inflict(self, fault):
         try:
-            with KINDS[fault.kind][1](self, fault.target) as has_hit:
+            began, (_, inflict, _) = time.time(), KINDS[fault.kind]
+            hitting = self._at_a_step(fault, inflict) if isinstance(inflict, list) else inflict(self, fault.target)
+            with hitting as has_hit:
                 time.sleep(fault.seconds)
+            self.full_disks += [(fault.target, began, time.time())] if "disk full" in fault.kind else []
             self.done += [] if has_hit is False else [fault]
             self.misses += has_hit is False
         except BaseException as error:
@@ -73,6 +79,16 @@ class Saboteur:
                 break
             time.sleep(0.3)
         return None
+
+    @contextmanager
+    def _at_a_step(self, fault, ways):
+        is_user = fault.target == "user"
+        faults = self._merger.terminals[fault.step % 2] if is_user else self._runners[fault.target]
+        faults.order(ways[fault.step % len(ways)], fault.step if is_user else fault.step // 3)
+        self._merger.is_short_of_work |= is_user
+        self._await(faults.has_hit)
+        self._merger.is_short_of_work &= not is_user
+        yield faults.withdraw()
 
     @contextmanager
     def power_off_hub(self, name):
@@ -132,24 +148,31 @@ def _of_lab(method):
     return lambda saboteur, name: getattr(saboteur._lab, method)(name)
 
 
-# Each kind -> whether it hits the hub, how, and whether it lasts.
+_KILLED = ["killed", "killed with git at its first write", "killed with git halfway"]
+_DISK_FULL = ["disk full", "git fails"]
+# Each kind -> whom it hits, how, and whether it lasts. A list has ways in which one step on disk goes wrong.
 KINDS = {
-    "dispatcher killed": (True, _of_lab("killed"), True),
-    "dispatcher's machine powered off": (True, Saboteur.power_off_hub, True),
-    "Redis killed": (True, Saboteur.kill_redis, False),
-    "Redis frozen": (True, lambda saboteur, _: saboteur._lab.redis_frozen(), True),
-    "Redis memory full": (True, Saboteur.fill_memory, True),
-    "dispatcher's disk full": (True, _of_lab("disk_full"), True),
-    "worker killed": (False, _of_lab("killed"), True),
-    "runner killed": (False, Saboteur.kill_runner, False),
-    "runner and keeper killed": (False, lambda saboteur, name: saboteur.kill_runner(name, True), False),
-    "machine cut off": (False, _of_lab("cut_off"), True),
-    "machine asleep": (False, _of_lab("asleep"), True),
-    "machine powered off": (False, _of_lab("powered_off"), True),
-    "worker's disk full": (False, _of_lab("disk_full"), True),
-    "message lost": (False, Saboteur.lose_message, False),
-    "messages repeated": (False, Saboteur.repeat_messages, False),
-    "message malformed": (False, Saboteur.garble_message, False),
+    "dispatcher killed": ("hub", _of_lab("killed"), True),
+    "dispatcher's machine powered off": ("hub", Saboteur.power_off_hub, True),
+    "Redis killed": ("hub", Saboteur.kill_redis, False),
+    "Redis frozen": ("hub", lambda saboteur, _: saboteur._lab.redis_frozen(), True),
+    "Redis memory full": ("hub", Saboteur.fill_memory, True),
+    "dispatcher's disk full": ("hub", _of_lab("disk_full"), True),
+    "worker killed": ("worker", _of_lab("killed"), True),
+    "runner killed": ("worker", Saboteur.kill_runner, False),
+    "runner and keeper killed": ("worker", lambda saboteur, name: saboteur.kill_runner(name, True), False),
+    "machine cut off": ("worker", _of_lab("cut_off"), True),
+    "machine asleep": ("worker", _of_lab("asleep"), True),
+    "machine powered off": ("worker", _of_lab("powered_off"), True),
+    "worker's disk full": ("worker", _of_lab("disk_full"), True),
+    "runner killed at a step on disk": ("worker", _KILLED, False),
+    "runner's disk full at a step": ("worker", _DISK_FULL, False),
+    "user's command killed": ("user", _KILLED, False),
+    "user's command interrupted": ("user", ["Ctrl-C", "Ctrl-C with git halfway"], False),
+    "user's disk full at a step": ("user", [*_DISK_FULL, "disk fills under git"], False),
+    "message lost": ("worker", Saboteur.lose_message, False),
+    "messages repeated": ("worker", Saboteur.repeat_messages, False),
+    "message malformed": ("worker", Saboteur.garble_message, False),
 }
 
 
@@ -157,7 +180,8 @@ def endless_faults(random, workers):
     """Rounds of every kind once, each in a new order."""
     while True:
         for kind in random.sample(list(KINDS), len(KINDS)):
-            hits_hub, _, lasts = KINDS[kind]
+            whom, _, lasts = KINDS[kind]
             is_long = random.random() < (0.5 if kind.startswith("machine") else 0.15)
             seconds = random.uniform(LEASE, LOST_AFTER + LEASE) if is_long else random.uniform(0.2, 2)
-            yield Fault(kind, "hub" if hits_hub else random.choice(workers), round(seconds, 1) if lasts else 0)
+            target = random.choice(workers) if whom == "worker" else whom
+            yield Fault(kind, target, round(seconds, 1) if lasts else 0, random.randrange(60))

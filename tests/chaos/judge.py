@@ -4,19 +4,23 @@ import re
 import subprocess
 from collections import Counter
 from contextlib import suppress
+from datetime import datetime
 
 import psutil
 
-from tests.chaos.work import LINES
+from tests.chaos.merging import USERS_OWN
+from tests.chaos.work import CANNOT_WRITE, COMMITTED, LINES
 from tests.support.lab import eventually
 
-_DISK_FULL = "no space|disk|exited with code 1|(unable to|failed to|could ?n.t) write|write error"
+_CANNOT_WRITE = "no space left|make room on the disk|(unable to|failed to|could ?n.t) write|write error"
+_NOTICED_WITHIN = 1  # second
 
 
 class Judge:
-    def __init__(self, lab, laptop, work, user, receiver):
+    def __init__(self, lab, laptop, work, user, receiver, full_disks):
         self._lab, self._laptop, self._work, self._receiver = lab, laptop, work, receiver
         self._lines, self._fetched = user.lines, user.fetched
+        self._merger, self._full_disks = user.merger, full_disks
         self._jobs = {}
 
     def violations(self, is_done):
@@ -29,6 +33,8 @@ class Judge:
             self._failed,
             self._repeated,
             self._unsaved,
+            self._not_only_work,
+            self._merges,
             self._logs,
             self._notices,
             self._repositories,
@@ -44,6 +50,7 @@ class Judge:
             "endings": dict(Counter(" ".join(filter(None, [job["status"], job["reason"]])) for job in jobs)),
             "further attempts of failover jobs": sum(len(job["attempts"][1:]) for job in jobs),
             "runs of an agent": sum(map(len, self._work.marks("started").values())),
+            "merges": len(self._merger.merged),
             "side refs": sum(len(job["late_commits"]) for job in jobs),
             "notices": len(posts),
             "notices that came again, with the same id": sum(count > 1 for count in posts.values()),
@@ -74,8 +81,11 @@ class Judge:
                 self._laptop.fetched(job["id"])
 
     def _files_at(self, ref):
-        listing = ["git", "ls-tree", "--name-only", ref]
+        listing = ["git", "ls-tree", "-r", "--name-only", ref]
         return subprocess.run(listing, cwd=self._laptop.repo, capture_output=True, text=True).stdout.split()
+
+    def _place_of(self, task):
+        return "main" if task in self._merger.merged else self._jobs[self._lines[task][-1]]["branch"]
 
     def _lost(self):
         finished = self._work.marks("finished")
@@ -84,14 +94,48 @@ class Judge:
             if not job or job["status"] != "succeeded":
                 yield f"{task} was not done: {job and (job['id'], job['status'], job['phase'], job['waiting_for'])}"
             # Any of its runs, since one on a machine that slept can finish after its successor.
-            elif not any({"done", run.file} <= {*self._files_at(job["branch"])} for run in finished[job["id"]]):
+            elif not any(
+                {f"done-{task}", run.file} <= {*self._files_at(self._place_of(task))} for run in finished[job["id"]]
+            ):
                 yield f"{task} is said to be done by {job['id']}, but its mark or its files on the client are missing."
 
     def _failed(self):
-        """Only a full disk may fail a job. A command then exits with 1."""
-        for job in self._jobs.values():
-            if job["status"] == "failed" and not re.search(_DISK_FULL, job["error"], re.IGNORECASE):
+        """Only a write may fail a job, and only while its worker's disk or the dispatcher's was full."""
+        for job in (job for job in self._jobs.values() if job["status"] == "failed"):
+            began, ended = (datetime.fromisoformat(job[name]).timestamp() for name in ("started_at", "finished_at"))
+            was_full = any(
+                machine in ("hub", job["worker"]) and since - _NOTICED_WITHIN < ended and began < until
+                for machine, since, until in self._full_disks
+            )
+            could_not_write = job["exit_code"] == CANNOT_WRITE or re.search(_CANNOT_WRITE, job["error"], re.IGNORECASE)
+            if not (was_full and could_not_write):
                 yield f"{job['id']} failed: {job['error']}"
+
+    def _not_only_work(self):
+        for task, line in self._lines.items():
+            files = self._files_at(self._jobs[line[-1]]["commit"] or "main")
+            others = {name for name in files if not name.startswith(("by-", "done-"))}
+            if wrong := others ^ {*COMMITTED, *USERS_OWN}:
+                logs = "\n".join(map(self._laptop.log, line))
+                yield f"The result of {task} has or lacks {sorted(wrong)[:5]}, which is not its work:\n{logs}"
+
+    def _merges(self):
+        """Each once, with the user's checkout as it should be and nothing left over."""
+        git, merger = self._laptop.git, self._merger
+        yield from (f"A command crashed: {said}" for said in merger.crashes)
+        yield from (
+            f"{task} was not merged: {merger.last_errors[task]}" for task in merger.wanted.keys() - merger.merged
+        )
+        if sorted(titles := git("log", "--format=%s", "main").split("\n")[:-2]) != sorted(merger.merged):
+            yield f"main has the commits {titles}, and the user has merged {merger.merged}."
+        if changed := git("log", "--format=", "--name-only", "--", ":!by-*", ":!done-*").split()[len(COMMITTED) + 1 :]:
+            yield f"Merges have changed {len(changed)} files that are no task's work: {git('log', '--stat')[:2000]}"
+        if (status := git("status", "--porcelain")) != "M README.md":
+            yield f"The user's checkout has changed: {status}"
+        if {name: (self._laptop.repo / name).read_text() for name in USERS_OWN} != USERS_OWN:
+            yield "The user's uncommitted work is lost."
+        if left := [line for line in git("worktree", "list").splitlines() if "check-" in line]:
+            yield f"Scratch worktrees are left: {left}"
 
     def _repeated(self):
         for job_id, marks in self._work.marks("started").items():
@@ -101,10 +145,10 @@ class Judge:
                 yield f"{job_id} ran {len(marks)} times."
 
     def _unsaved(self):
-        """Whatever any run wrote is in its task's branch, or on a side ref, on the client."""
+        """Whatever any run wrote is in its task's branch or in main, or on a side ref, on the client."""
         wrote = self._work.marks("wrote")
-        for line in self._lines.values():
-            refs = [self._jobs[line[-1]]["branch"]]
+        for task, line in self._lines.items():
+            refs = [self._place_of(task)]
             for job_id in line:
                 late = range(len(self._jobs[job_id]["late_commits"]))
                 refs += [f"refs/coding-jobs/late/{job_id}/{number + 1}" for number in late]

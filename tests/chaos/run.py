@@ -1,4 +1,4 @@
-"""One run: a user submits every task and resumes what a fault has ended, while the faults go on."""
+"""One run: a user submits every task, resumes what a fault has ended and merges some, while the faults go on."""
 
 import base64
 import threading
@@ -16,8 +16,10 @@ from coding_jobs.sources import Sources
 from coding_jobs.transport import Transport
 from tests.chaos.faults import LEASE, LOST_AFTER, Saboteur, endless_faults
 from tests.chaos.judge import Judge
-from tests.chaos.work import Work
-from tests.support.lab import open_lab
+from tests.chaos.merging import Merger
+from tests.chaos.work import COMMITTED, Work
+from tests.support.disk_faults import DiskFaults
+from tests.support.lab import eventually, open_lab
 from tests.support.receiver import Receiver
 
 WORKERS, SLOTS = ["a", "b", "c"], 4
@@ -33,7 +35,8 @@ class Outcome(NamedTuple):
 class User:
     """Knows of an ending only by its notice. Asks again, with the same key, while the fleet refuses or is away."""
 
-    def __init__(self, laptop, work, receiver):
+    def __init__(self, laptop, work, receiver, merger):
+        self.merger = merger
         self._transport, self._laptop, self._receiver = Transport(laptop.home), laptop, receiver
         self._waiting, self._work = list(work.tasks), work
         self.lines = {}  # task -> its jobs, each a resume of the one before
@@ -57,14 +60,16 @@ class User:
     def _fetch_forever(self):
         """What a fault keeps from coming back now is fetched at the end."""
         while not self._is_leaving:
-            with suppress(Empty, Unreachable):
-                job = self._laptop.fetched(self._to_fetch.get(timeout=0.5))
-                self.fetched |= set() if job["warnings"] else {job["id"]}
+            with suppress(Empty):
+                task, job_id = self._to_fetch.get(timeout=0.5)
+                with suppress(Unreachable):
+                    self.fetched |= set() if self._laptop.fetched(job_id)["warnings"] else {job_id}
+                self.merger.consider(task, job_id)
 
     def start_one_more(self):
         """For a fault that has nothing to hit. False once all tasks are done."""
         self._least = len(self.lines) + 1
-        return len(self.succeeded) < len(self._work.tasks)
+        return len(self.succeeded) < len(self._work.tasks) or not self.merger.is_idle()
 
     def _ask(self, path, body):
         submitter = {**body.get("submitter", {}), "machine": self._laptop.home.machine_id, "origin": "chaos"}
@@ -90,7 +95,7 @@ class User:
                 task, job_id = notice["summary"].split()[0], notice["job_id"]
                 if notice["status"] == "succeeded":
                     self.succeeded.add(task)
-                    self._to_fetch.put(job_id)
+                    self._to_fetch.put((task, job_id))
                 elif job_id not in handled:
                     self.lines[task].append(self._ask(f"/jobs/{job_id}/resume", {"key": job_id, "name": task}))
                 handled.add(job_id)
@@ -109,7 +114,9 @@ def _go_through_faults(user, work, saboteur, faults, wanted, report):
     """Faults are spread by the progress of the work. Returns whether all of that was done."""
     total, upcoming, finished, progressed_at = len(work.tasks), next(faults), 0, time.monotonic()
     begun = 0
-    while len(user.succeeded) < total or not saboteur.is_idle() or len(saboteur.done) < wanted:
+    while (
+        len(user.succeeded) < total or not (saboteur.is_idle() and user.merger.is_idle()) or len(saboteur.done) < wanted
+    ):
         if (now_finished := len(user.succeeded)) > finished:
             if now_finished // 50 > finished // 50:
                 report(f"{now_finished} of {total} tasks done, after {len(saboteur.done)} faults")
@@ -130,18 +137,23 @@ def run_chaos(playground, seed, jobs, faults, report=lambda line: None):
     folder.mkdir()
     work, began = Work(folder, Random(seed), jobs), time.monotonic()
     settings = f"lease = {LEASE}\nlost_after = {LOST_AFTER}\ncheckpoint_every = 2\n"
-    with open_lab(playground, WORKERS, SLOTS, settings, disk_size="600m") as lab, _listening_receiver(lab) as receiver:
-        user = User(laptop := lab.client(), work, receiver)
+    runners = {name: DiskFaults(folder / name, ["Runner._check_out", "Runner._checkpoint"]) for name in WORKERS}
+    variables = {name: faults.variables for name, faults in runners.items()}
+    with open_lab(playground, WORKERS, SLOTS, settings, "600m", variables) as lab, _listening_receiver(lab) as receiver:
+        (laptop := lab.client()).commit(COMMITTED)
+        user = User(laptop, work, receiver, Merger(laptop, Random(seed)))
         user.run()
-        saboteur = Saboteur(lab, user.start_one_more)
+        saboteur = Saboteur(lab, user.start_one_more, runners, user.merger)
         is_done = _go_through_faults(user, work, saboteur, endless_faults(Random(seed), WORKERS), faults, report)
         seconds = time.monotonic() - began
         user.stop_fetching()
+        with suppress(AssertionError):  # the judge names what is not merged
+            eventually(user.merger.is_idle)
         for name in ("hub", *WORKERS):
             (folder / f"{name}.log").write_bytes(lab.service(name).log.read_bytes())
         if dead := saboteur.dead_services():
             return Outcome({}, [f"{name} has exited: {lab.service(name).log.read_text()[-2000:]}" for name in dead])
-        judge = Judge(lab, laptop, work, user, receiver)
+        judge = Judge(lab, laptop, work, user, receiver, saboteur.full_disks)
         violations = [*saboteur.errors, *judge.violations(is_done)]
         figures = {
             "seed": seed,

@@ -75,10 +75,11 @@ class Lab(Fleet):
     def configure(self, lines=""):
         self.hub.configure(self.hub_settings + lines)
 
-    def add_workers(self, names, slots):
+    def add_workers(self, names, slots, variables):
         for name in names:
             host = self._next_host = self.network.add_host()
-            self.worker(name, "--slots", slots, settings=_WORKER_SETTINGS, prefix=host.prefix, wait=False)
+            how = {"settings": _WORKER_SETTINGS, "prefix": host.prefix, "env": variables.get(name)}
+            self.worker(name, "--slots", slots, wait=False, **how)
         for name in names:
             self.wait_for_worker(name)
 
@@ -189,12 +190,13 @@ class Lab(Fleet):
 
 
 @contextmanager
-def open_lab(playground, workers, slots, settings="", disk_size="160m"):
+def open_lab(playground, workers, slots, settings="", disk_size="160m", variables=None):
+    """`variables` has some for each worker."""
     with ExitStack() as cleanup:
         network = Network()
         cleanup.callback(network.close)
         cleanup.enter_context(network.router.entered())
         lab = Lab(playground, cleanup, network, settings, disk_size)
         cleanup.callback(lab.close)
-        lab.add_workers(workers, slots)
+        lab.add_workers(workers, slots, variables or {})
         yield lab

@@ -57,15 +57,18 @@ def clear_leftovers(workspace: Workspace) -> None:
 
 
 def recover(workspace: Workspace, warn: Tell) -> None:
-    """One that the job's record does not know of is left for `creation.prepare` to finish."""
+    """A folder that the job's record does not know of is left for `creation.prepare` to finish."""
     clear_leftovers(workspace)
-    if workspace.is_users_own or not all(root.path for root in workspace.roots):
+    if workspace.is_users_own:
         return
-    for root in workspace.roots:
+    is_on_record = all(root.path for root in workspace.roots)
+    for root in workspace.roots if is_on_record else []:
         _reconnect(workspace, root, warn)
     for worktree in workspace.checkouts():
         worktree.changing_files.recover(partial(_undo_set_files, workspace, worktree))
-    workspace.intent("folder").recover(lambda _: Creation(workspace, lambda _: None, warn).complete(workspace.roots))
+    if is_on_record:
+        creation = Creation(workspace, lambda _: None, warn)
+        workspace.intent("folder").recover(lambda _: creation.complete(workspace.roots))
     for step in ("setup", "verify"):
         workspace.intent(step).recover(partial(_finish_watch, workspace, step, warn))
 

@@ -26,7 +26,7 @@ _WRAPPERS = {
     "disk fills under git": 'ulimit -f 8; trap "" XFSZ; exec "$@"',
     "killed with git at its first write": 'ulimit -c 0; ulimit -f 0; "$@"; kill -KILL $PPID',
     "killed with git halfway": 'ulimit -c 0; ulimit -f 8; "$@"; kill -KILL $PPID',
-    "Ctrl-C with git halfway": 'ulimit -f 8; trap "" XFSZ; "$@"; kill -INT $PPID; sleep 9',
+    "Ctrl-C with git halfway": 'ulimit -f 8; trap "" XFSZ; "$@"; kill -INT $PPID; sleep 9; exit 130',
 }
 _WAYS = {
     "makes": ["killed", "disk full"],
