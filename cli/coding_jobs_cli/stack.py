@@ -156,7 +156,7 @@ def local_stack() -> LocalStack:
 
 
 def connect() -> Api:
-    """The API, with the local stack started first if need be, and with no merge left half done."""
+    """The API, with the local stack started first if need be, and with no step on disk left half done."""
     stack = local_stack()
     if is_run_by_hand(stack.home):
         transport = Transport(stack.home, revive=lambda: None)
@@ -166,10 +166,11 @@ def connect() -> Api:
         # A command that is already under way must not undo a `down`.
         transport = Transport(stack.home, revive=lambda: None if transport.has_answered else stack.start())
     api = Api.over(transport, tell)
-    if any(intent.was_interrupted() for step in ("merge", "scratch") for intent in Intent.all(stack.home, step)):
-        from coding_jobs.landing.moves import recover_merges
+    intents = (intent for step in ("merge", "scratch", "folder") for intent in Intent.all(stack.home, step))
+    if any(intent.is_of_a_task and intent.was_interrupted() for intent in intents):
+        from coding_jobs.landing.interrupted import recover_all
 
-        recover_merges(api, stack.home)
+        recover_all(api, stack.home)
     return api
 
 

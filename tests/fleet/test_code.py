@@ -8,6 +8,7 @@ from pathlib import Path
 from coding_jobs.exchange.client import FleetApi
 from coding_jobs.exchange.remote import Remote
 from coding_jobs_dispatcher.fleet.repositories import MOST_SENT_REFS
+from tests.support.disk_faults import DiskFaults
 from tests.support.machine import write_files
 from tests.support.programs import need
 from tests.support.waiting import until
@@ -223,3 +224,20 @@ def test_only_named_variables_leave_the_machine(fleet, laptop):
     job = laptop.run('echo "${#NAMED} ${#UNNAMED} $HOME"', "--env", "NAMED", "--on", "a", env=variables)
     assert job["result"] == f"11 0 {fleet.workers['a'].machine.user_home}"
     until(lambda: not list(fleet.workers["a"].machine.home.job_logs.glob("*.unsent")))
+
+
+def test_a_client_that_is_killed_with_its_git_while_it_fetches_a_result_can_fetch_it_again(laptop):
+    faults = DiskFaults(laptop.folder / "faults", ["take_in"])
+
+    def show_new_result(name, how, at, code):
+        job_id = laptop.run(f"touch {name}")["id"]
+        faults.order(how, at)
+        laptop.cli("show", job_id, env=faults.variables, code=code)
+        return job_id
+
+    show_new_result("counted", "nothing", 0, code=0)
+    writes = [at for at, (_, ways) in enumerate(faults.steps(), 1) if "killed with git halfway" in ways]
+    for at in writes:
+        laptop.cli("merge", show_new_result(at, "killed with git at its first write", at, code=-9))
+    assert (len(laptop.git("ls-files").split()) - 1, list(laptop.repo.glob(".git/**/*.lock"))) == (len(writes), [])
+    assert len(writes) >= 3

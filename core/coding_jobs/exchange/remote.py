@@ -11,7 +11,7 @@ from pathlib import Path
 from coding_jobs.errors import NotFound, Refused
 from coding_jobs.exchange import lfs
 from coding_jobs.exchange.places import create_copy, fetching_into, is_copy
-from coding_jobs.git import Git, GitError
+from coding_jobs.git import Git, GitError, held_locks
 from coding_jobs.text import one_line
 from coding_jobs.transport import Transport
 from coding_jobs.trust import pinned_certificate
@@ -28,7 +28,14 @@ def transfer(git: Git, arguments: Sequence[str], report: Report) -> None:
     command = [*git.argv, arguments[0], "--progress", *arguments[1:]]
     quiet, pipe = subprocess.DEVNULL, subprocess.PIPE
     with subprocess.Popen(
-        command, cwd=git.cwd, env=git.environment, stdin=quiet, stdout=quiet, stderr=pipe, errors="replace"
+        command,
+        cwd=git.cwd,
+        env=git.environment,
+        stdin=quiet,
+        stdout=quiet,
+        stderr=pipe,
+        errors="replace",
+        pass_fds=held_locks.get(),
     ) as process:
         assert process.stderr
         for line in process.stderr:
@@ -92,6 +99,13 @@ class Remote:
             if not (wanted := {ref: commit for ref, commit in refs.items() if known.get(ref) != commit}):
                 return
             commits = list(dict.fromkeys(wanted.values()))
+            for lock in [
+                *git_dir.glob("refs/coding-jobs/fetching/*.lock"),
+                *(git_dir / f"{ref}.lock" for ref in wanted),
+            ]:
+                lock.unlink(missing_ok=True)  # it is our turn, so it is from a git that was killed
+            if is_ours:
+                (git_dir / "shallow.lock").unlink(missing_ok=True)
             plain = ["--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", *["--update-shallow"] * is_ours]
             landing = [f"+{commit}:refs/coding-jobs/fetching/{number}" for number, commit in enumerate(commits)]
             for tries_left in reversed(range(_TRIES)):

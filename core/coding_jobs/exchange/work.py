@@ -9,6 +9,7 @@ from coding_jobs.errors import Refused
 from coding_jobs.exchange.places import is_copy
 from coding_jobs.exchange.remote import Remote
 from coding_jobs.git import Git, removal
+from coding_jobs.git.intents import Intent
 from coding_jobs.git.recovery import recover
 from coding_jobs.home import Home
 from coding_jobs.models import Job, Root, Submodule
@@ -113,7 +114,8 @@ def take_in(remote: Remote, job: Job, environment: Mapping[str, str] = os.enviro
     if not job.worktree_path or job.holder == remote.home.machine_id:
         return []
     retire_worktree(remote.home, job, environment)
-    warnings = [warning for root in job.roots for warning in place_branch(remote, job, root)]
+    with Intent(remote.home, job.worktree_id, "commit").recorded():
+        warnings = [warning for root in job.roots for warning in place_branch(remote, job, root)]
     for warning in warnings:
         remote.report(f"warning: {warning}")
     return warnings

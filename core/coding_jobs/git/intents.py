@@ -63,6 +63,11 @@ class Intent:
                 if strike_off:
                     self.path.unlink(missing_ok=True)
 
+    @property
+    def is_of_a_task(self) -> bool:
+        """Not of a spare, nor of a scratch worktree's own folder."""
+        return self.subject.startswith("wt_")
+
     def was_interrupted(self) -> bool:
         with self._locked(wait=False, create=False) as file:
             return bool(file)

@@ -30,7 +30,6 @@ def remove_own_locks(workspace: Workspace) -> None:
             locks = [*worktree.admin_dir.glob("*.lock"), worktree.git_dir / f"refs/heads/{root.branch}.lock"]
             locks += [hidden / kind / f"{name}.lock" for kind in ("work", "placed", "kept")]
             locks += [hidden / kind / f"{job_id}.lock" for kind in ("undone", "before-resolve")]
-            locks += [*(hidden / "fetched" / name).glob("*.lock"), *(hidden / "late" / job_id).glob("*.lock")]
             for lock in locks:
                 with suppress(FileNotFoundError, NotADirectoryError):
                     lock.unlink()

@@ -1,10 +1,12 @@
 """A second workspace of a job, on no branch, for running checks in. It holds nobody's work."""
 
+import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from coding_jobs.disk import remove_folder
+from coding_jobs.errors import CodingJobsError
 from coding_jobs.git.intents import Intent
 from coding_jobs.git.removal import discard
 from coding_jobs.home import Home
@@ -60,3 +62,9 @@ def discard_left_scratch(intent: Intent, home: Home, environment: Mapping[str, s
                 remove_folder(home.scratch / job.id)
 
     intent.recover(discard_it, wait)
+
+
+def discard_all_left_scratch(home: Home) -> None:
+    for intent in Intent.all(home, "scratch"):
+        with suppress(CodingJobsError, OSError):  # the next command tries again
+            discard_left_scratch(intent, home, os.environ, wait=False)

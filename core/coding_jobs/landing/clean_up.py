@@ -52,6 +52,7 @@ def dismiss(api: Api, home: Home, named: str) -> Json:
             said = f"{worktree_id} is removed; `coding-jobs worktree restore {worktree_id}` brings it back."
         except LostCommit:
             place = removal.set_aside(result.workspace)
+            forget_intents(home, worktree_id)
             result.annotate(in_review=False)
             said = f"{worktree_id} is removed; its commits were gone" + (
                 f", so its files are in {place}." if place else "."

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from coding_jobs.api import Api, Json
 from coding_jobs.errors import BadInput, CodingJobsError, Refused, sentence_for
+from coding_jobs.git.scratch import discard_all_left_scratch
 from coding_jobs.home import Home
 from coding_jobs.landing import clean_up
 from coding_jobs.landing.guards import NeedsConfirmation, require_as_shown
@@ -98,6 +99,7 @@ class MergeRun:
             say_so = partial(self._api.report, f"Waiting for another merge in {repo}.")
             turn.enter_context(one_at_a_time(self._home, "merge", Path(git_dir), say_so))
         recover_merges(self._api, self._home, repositories)
+        discard_all_left_scratch(self._home)  # as that of a merge that we have waited for
         for result in results:
             result.save()
             require_as_shown(result, self._options.commits)

@@ -13,7 +13,6 @@ from coding_jobs.errors import CodingJobsError, NotFound, Refused, sentence_for
 from coding_jobs.git import Git
 from coding_jobs.git.intents import Intent
 from coding_jobs.git.partial_update import undo_update
-from coding_jobs.git.scratch import discard_left_scratch
 from coding_jobs.git.stale_locks import remove_stale_locks
 from coding_jobs.home import Home
 from coding_jobs.models import now
@@ -37,15 +36,18 @@ class Move(BaseModel):
     def _ref(self) -> str:
         return f"refs/heads/{self.branch}"
 
+    @property
+    def _files(self) -> Path | None:
+        return Path(self.checkout) if self.checkout and os.path.isdir(self.checkout) else None
+
     def _git(self) -> Git:
         """One that goes on if we are killed, since a checkout that is updated in full needs no mending."""
-        has_files = self.checkout and os.path.isdir(self.checkout)
-        git = (Git(Path(str(self.checkout))) if has_files else Git(Path("/"), git_dir=Path(self.git_dir))).as_user()
+        git = (Git(self._files) if self._files else Git(Path("/"), git_dir=Path(self.git_dir))).as_user()
         git.has_own_session = True
         return git
 
     def make(self) -> None:
-        if self.checkout:
+        if self._files:
             self._git()("merge", "--quiet", *_CAREFULLY, self.after)
         else:
             self._git()("update-ref", "-m", "merge", self._ref, self.after, self.before)
@@ -57,7 +59,7 @@ class Move(BaseModel):
     def remove_stale_locks(self, since: Path) -> None:
         git = self._git()
         own, shared = Path(git("rev-parse", "--absolute-git-dir")), Path(self.git_dir)
-        locks = [own / name for name in ("index.lock", "HEAD.lock", "ORIG_HEAD.lock")] if git.cwd.name else []
+        locks = [own / name for name in ("index.lock", "HEAD.lock", "ORIG_HEAD.lock")] if self._files else []
         locks += [shared / f"{self._ref}.lock", shared / "reftable/tables.list.lock"]
         remove_stale_locks(locks, since, self.checkout or self.repo)
 
@@ -66,7 +68,7 @@ class Move(BaseModel):
         git = self._git()
         if git.resolve(self._ref) == self.after:
             git("update-ref", "-m", "undo an unfinished merge", self._ref, self.before, self.after)
-        if git.cwd.name and git.has_commit(self.after) and (head := git.resolve("HEAD")):
+        if self._files and git.has_commit(self.after) and (head := git.resolve("HEAD")):
             undo_update(git, self.before, self.after, {change.path for change in git.changes(self.before, head)})
 
 
@@ -154,6 +156,3 @@ def recover_merges(api: Api, home: Home, needed: Collection[str] = ()) -> None:
                 raise Refused(problem) from None
             if all(map(os.path.isdir, git_dirs)):  # else it waits for that disk to come back
                 api.report(f"warning: {problem}")
-    for intent in Intent.all(home, "scratch"):
-        with suppress(CodingJobsError, OSError):  # it holds nobody's work, and the next command tries again
-            discard_left_scratch(intent, home, os.environ, wait=False)

@@ -12,9 +12,9 @@ from coding_jobs.errors import CodingJobsError, Refused
 from coding_jobs.home import Home
 from coding_jobs.landing import clean_up
 from coding_jobs.landing.guards import NeedsConfirmation
+from coding_jobs.landing.interrupted import recover_all
 from coding_jobs.landing.merge import MergeOptions
 from coding_jobs.landing.merge_run import MergeRun, Resolvable, describe
-from coding_jobs.landing.moves import recover_merges
 from coding_jobs.landing.patch import Patch
 from coding_jobs.landing.results import hold
 from coding_jobs.landing.review_table import FACTS, findings_as_json
@@ -106,7 +106,7 @@ def carry_out(home: Home, errand: Errand) -> Outcome:
     outcome = Outcome()
     try:
         api = Api.over(Transport(home, revive=lambda: None), _progress)
-        recover_merges(api, home)
+        recover_all(api, home)
         match errand.task:
             case Query() as query:
                 outcome.value = _answer(api, home, query)
