@@ -123,3 +123,24 @@ def test_hooks_see_the_target_and_its_config_and_share_one_scratch_worktree(mach
     machine.cli("wait", *ids)
     lines = machine.cli("merge", *ids).stderr.splitlines()
     assert (lines.count("feature value"), lines.count("was-set-up")) == (3, setups)
+
+
+@pytest.mark.parametrize("flag", ["--skip-worktree", "--assume-unchanged"])
+def test_an_edit_that_git_was_told_not_to_see_is_never_overwritten(machine, flag):
+    machine.commit({"settings": "a\nb\n"})
+    job = machine.run("echo c >> settings")
+    machine.git("update-index", flag, "settings")
+    write_files(machine.repo, {"settings": "a\n"})
+    assert "your uncommitted changes to settings" in blocked(machine, job["id"])
+    assert (machine.repo / "settings").read_text() == "a\n"
+
+
+def test_resolve_keeps_the_targets_update_of_a_submodule(machine, model):
+    need("claude", "bwrap", "socat")
+    machine.git("-c", "protocol.file.allow=always", "submodule", "add", machine.make_repo("library"), "lib")
+    machine.commit({})
+    model.script(Run("echo job > README.md"), Say("."), Run("echo both > README.md"), Say("."))
+    job, newer = machine.run("Go", agent="claude-code"), machine.commit({"new": ""}, machine.repo / "lib")
+    machine.commit({"README.md": "user\n"})
+    machine.cli("merge", machine.wait(machine.cli("merge", job["id"], "--resolve").stdout.strip())["id"])
+    assert (machine.git("rev-parse", "main:lib"), machine.git("show", "main:README.md")) == (newer, "both")

@@ -80,7 +80,7 @@ def test_the_commit_is_the_users_and_passes_their_hooks_confined(machine, env):
     )
     bad, worse, good = (machine.run(f"touch {name}", agent="confined") for name in ("bad", "worse", "good"))
     assert "pre-commit` fails" in machine.cli("pr", bad["id"], env=env, code=1).stderr
-    assert "pre-push" in machine.cli("pr", worse["id"], env=env, code=1).stderr.splitlines()[-1]
+    assert "`pre-push` fails" in machine.cli("pr", worse["id"], env=env, code=1).stderr
     assert there(machine, "branch", "--format=%(refname:short)") == "main"
     assert f"origin {'0' * 40}" in machine.cli("pr", good["id"], env=env).stderr
     commit = there(machine, "cat-file", "commit", good["branch"])
@@ -125,3 +125,35 @@ def test_branch_continues_the_remotes_and_a_failed_job_needs_a_yes(machine, env)
     assert "--yes" in machine.cli("pr", job["id"], env=env, code=1).stderr
     machine.cli("pr", job["id"], "--yes", env=env)
     assert (proposed(machine, job), there(machine, "rev-parse", "feature^")) == (["finished"], theirs)
+
+
+def test_pr_again_takes_back_all_that_a_resume_has_undone(machine, env):
+    job = machine.run("touch secret")
+    machine.cli("pr", job["id"], env=env)
+    machine.cli("pr", machine.resume(job["id"], "rm secret", "--name", "Take it back")["id"], env=env)
+    assert (proposed(machine, job), there(machine, "log", "-1", "--format=%s", job["branch"])) == ([], "Take it back")
+
+
+def test_pr_again_keeps_what_someone_has_amended_into_our_commit(machine, env):
+    job = machine.run("touch a")
+    machine.cli("pr", job["id"], env=env)
+    machine.git("clone", "--branch", job["branch"], machine.folder / "remote.git", clone := machine.folder / "clone")
+    (clone / "fix").touch()
+    for command in ("add fix", "commit --amend --no-edit", "push --force"):
+        machine.git(*command.split(), cwd=clone)
+    machine.cli("pr", machine.resume(job["id"], "touch b")["id"], env=env)
+    assert proposed(machine, job) == ["a", "b", "fix"]
+
+
+def test_a_continued_branch_gets_the_jobs_merge_of_the_target_and_must_have_been_pushed(machine, env):
+    machine.git("switch", "--create", "feature")
+    machine.commit({"code": f"feature\n{LINES}"})
+    machine.git("switch", "main")
+    machine.commit({"code": f"main\n{LINES}"})
+    machine.git("push", "origin", "main")
+    job = machine.run("git merge main; sed -i '/^[<=>]/d' code; git commit -qam Merge", "--branch", "feature")
+    advice = machine.cli("pr", job["id"], env=env, code=1).stderr
+    machine.git(*advice.split("`")[1].split()[1:])
+    machine.cli("pr", job["id"], env=env)
+    assert there(machine, "rev-parse", "feature^@").split() == [job["base"], machine.git("rev-parse", "main")]
+    assert there(machine, "show", "feature:code").startswith("feature\nmain\nline")

@@ -91,3 +91,10 @@ def test_a_base_that_names_a_branch_of_the_users_is_the_target(machine):
         ["README.md", "fix"],
         False,
     )
+
+
+def test_what_setup_wrote_stays_out_after_a_stash_and_after_git_has_forgotten_the_worktree(machine):
+    machine.commit({".coding-jobs.toml": 'setup = "echo junk > junk"\n'})
+    job = machine.run("git stash -u; touch work")
+    assert machine.changed_files(machine.resume(job["id"], "git stash pop")) == ["work"]
+    assert machine.changed_files(machine.run(f"touch work; rm -r {machine.repo}/.git/worktrees")) == ["work"]

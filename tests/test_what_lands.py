@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.forked_cli import forking_cli
 from tests.support.gates import Gate
-from tests.support.landing import LINES, blocked, install, reviewed
+from tests.support.landing import LINES, blocked, files_in, install, reviewed
 from tests.support.machine import write_files
 from tests.support.terminal import Terminal
 
@@ -57,6 +57,7 @@ def test_merge_is_refused_if_the_result_has_moved_from_the_commit_that_was_shown
     job = machine.run("touch a")
     write_files(Path(job["worktree_path"]), {"b": ""})
     seen = machine.json("diff", job["id"])["commit"]
+    assert "so this is not verified" in machine.cli("show", job["id"]).stdout
     assert seen == reviewed(machine)[job["id"]]["commit"] != job["commit"]
     assert "not the commit that was shown" in machine.cli("merge", job["id"], "--commit", job["commit"], code=1).stderr
     assert "7 digits" in machine.cli("merge", job["id"], "--commit", "", code=2).stderr
@@ -116,7 +117,49 @@ def test_conflict_markers_land_only_if_accepted_whoever_made_them(machine):
     machine.git("commit", "--all", "--no-edit", cwd=job["worktree_path"])
     assert reviewed(machine)[job["id"]]["unresolved"] == ["code"]
     assert "conflict markers in code" in machine.cli("merge", job["id"], "--yes", code=1).stderr
-    machine.cli("merge", job["id"], "--accept", "code")
+    machine.cli("merge", job["id"], "--accept", "../code", cwd=machine.repo / ".git")
+
+
+def test_a_job_that_only_started_from_anothers_branch_does_not_hide_that_one(machine):
+    first = machine.run("touch a")
+    machine.cli("merge", machine.run("touch b", "--base", first["branch"])["id"])
+    assert (shown(machine, first), list(reviewed(machine))) == (["a"], [first["id"]])
+    machine.cli("merge", machine.resume(first["id"], "touch c")["id"])
+    assert machine.git("ls-files").split() == ["README.md", "a", "b", "c"]
+
+
+def test_a_state_that_has_landed_without_a_trailer_counts_as_landed(machine):
+    job = machine.run("touch debug; echo one > a")
+    machine.git("merge", "--squash", job["branch"])
+    machine.git("commit", "--message", "Squashed by hand")
+    machine.resume(job["id"], "rm debug")
+    machine.cli("merge", machine.resume(job["id"], "echo two >> a")["id"])
+    assert files_in(machine.repo) == {"README.md": "hello\n", "a": "one\ntwo\n"}
+
+
+def test_a_job_does_not_conflict_with_what_a_hook_made_of_its_own_lines(machine):
+    formatter = "git diff --cached --name-only --diff-filter=d | xargs -r sed -i 's/  */ /g'; git add -u"
+    install(machine.repo / ".git/hooks/pre-commit", formatter)
+    first = machine.run("echo 'a  = 1' | tee code debug other")
+    second = machine.run("echo 'b  = 2' >> code", "--after", first["id"])
+    assert "hooks have changed code, debug, other" in machine.cli("merge", first["id"], second["id"]).stderr
+    assert "needed no commit" in machine.cli("merge", second["id"]).stdout
+    third = machine.resume(second["id"], "rm debug")
+    assert shown(machine, third) == ["debug"]
+    machine.cli("merge", third["id"])
+    assert files_in(machine.repo) == {"README.md": "hello\n", "code": "a = 1\nb = 2\n", "other": "a = 1\n"}
+    machine.commit({"other": "mine\n"})
+    assert "conflicts with main in other" in blocked(machine, machine.resume(second["id"], "echo job > other")["id"])
+
+
+def test_what_a_continued_branch_had_before_is_said_not_to_land(machine):
+    machine.git("switch", "--create", "feature")
+    machine.commit({"earlier": ""})
+    machine.git("switch", "main")
+    job = machine.run("touch own", "--branch", "feature")
+    assert "not what feature had before" in machine.cli("diff", job["id"]).stderr
+    done = machine.cli("merge", job["id"])
+    assert ("not what feature had before" in done.stderr, "its worktree is removed" in done.stdout) == (True, True)
 
 
 class History:
@@ -149,6 +192,9 @@ class History:
     def start_dependant(self):
         self.start("--after", self.some_job()["id"])
 
+    def start_from_branch(self):
+        self.start("--base", self.some_job()["commit"])
+
     def start_dirty(self):
         self.shell(self.edit())
         self.start("--dirty")
@@ -163,6 +209,7 @@ class History:
         change = f"{self.edit()}; git add -A; git commit"
         acts = [f"{change} -m Own", f"{change} -m Own", f"{change} --amend --no-edit", "git revert --no-edit HEAD"]
         acts += ["git rev-parse HEAD~2 && git reset --hard HEAD~", f"git merge --no-edit {self.some_job()['branch']}"]
+        acts += [f"git merge --squash {self.some_job()['branch']} && git commit -m Own || git reset --hard"]
         self.shell(self.random.choice(acts))
 
     def use_git_in_worktree(self):
@@ -196,7 +243,7 @@ class History:
 
     def play(self, steps):
         acts = [self.start, self.resume, self.use_git_in_checkout, self.use_git_in_worktree] * 2
-        acts += [self.start_dependant, self.start_dirty, self.dismiss, *[self.merge] * 5]
+        acts += [self.start_dependant, self.start_from_branch, self.start_dirty, self.dismiss, *[self.merge] * 5]
         self.start()
         for _ in range(steps):
             self.random.choice(acts)()

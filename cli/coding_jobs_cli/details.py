@@ -59,6 +59,7 @@ def job_details(job: Json) -> str:
         "usage": usage(job["usage"], job["cost_is_estimate"]),
         "changes": "on the target already" if job.get("is_landed") else changes(job),
         "conflicts": "\n".join(job.get("conflicts", [])),
+        "edited": job.get("is_edited") and "since the job ended, so this is not verified",
         "verify": _verify_details(job),
         "merged": job["merged"] and f"into {job['merged']['into']} as {job['merged']['commit'][:10]}",
         "merge failed": job["merge_failure"] and job["merge_failure"]["error"],

@@ -166,8 +166,8 @@ def connect() -> Api:
         # A command that is already under way must not undo a `down`.
         transport = Transport(stack.home, revive=lambda: None if transport.has_answered else stack.start())
     api = Api.over(transport, tell)
-    intents = (intent for step in ("merge", "scratch", "folder") for intent in Intent.all(stack.home, step))
-    if any(intent.is_of_a_task and intent.was_interrupted() for intent in intents):
+    intents = (intent for step in ("scratch", "folder") for intent in Intent.all(stack.home, step))
+    if Intent.all(stack.home, "merge") or any(intent.is_of_a_task and intent.was_interrupted() for intent in intents):
         from coding_jobs.landing.interrupted import recover_all
 
         recover_all(api, stack.home)

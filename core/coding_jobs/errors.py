@@ -74,5 +74,6 @@ BY_CODE = {
 def sentence_for(error: CodingJobsError | OSError) -> str:
     if isinstance(error, CodingJobsError):
         return str(error)
-    fix = "make room on the disk" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "see to that"
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    fix = "make room on the disks of the repository and the data folder" if is_full else "see to that"
     return f"Cannot use {error.filename or 'a file'} ({error.strerror or error}); {fix}, then try again."

@@ -244,6 +244,20 @@ class Create(Scenario):
         self.check_result()
 
 
+class SetUpAndVerify(Create):
+    """Nothing that they write gets into the result."""
+
+    within = ("set_up", "Watch.__init__", "Watch.finish", "Verifier.verify")
+
+    def add_to_repository(self):
+        setup, verify = "echo junk > junk; touch setup.log", "echo junk | tee README.md more-junk; rm .gitignore"
+        self.machine.commit({".coding-jobs.toml": f'setup = "{setup}"\nverify = "{verify}"\n'})
+
+    def check_after_rerun(self):
+        assert sorted(self.machine.changed_files(self.job)) == sorted(self.result)
+        self.check_result()
+
+
 class ResumeRemoved(Create):
     within = ("Runner._check_out",)
 
@@ -298,4 +312,4 @@ class TakeSpare(Create):
         self.machine.cli("worktree", "gc", "--older-than", "0")
 
 
-SCENARIOS = [Create, ResumeRemoved, TakeSpare, Restore, Remove, Gc, Merge, MergeWithHook, Resolve]
+SCENARIOS = [Create, SetUpAndVerify, ResumeRemoved, TakeSpare, Restore, Remove, Gc, Merge, MergeWithHook, Resolve]

@@ -5,7 +5,7 @@ Afterwards the user's checkout is as before or as intended, the result is whole,
 
 import pytest
 
-from tests.faults.disk_steps import SCENARIOS
+from tests.faults.disk_steps import SCENARIOS, Create
 from tests.support.disk_faults import DiskFaults
 from tests.support.forked_cli import forking_cli
 
@@ -19,7 +19,7 @@ CASES = [
     pytest.param(scenario, faults, id=f"{scenario.__name__}-{name}")
     for scenario in SCENARIOS
     for name, faults in FAULTS.items()
-    if name != "Ctrl-C" or not scenario.within[0].startswith("Runner")  # it has no terminal
+    if name != "Ctrl-C" or not issubclass(scenario, Create)  # a runner has no terminal
 ]
 
 

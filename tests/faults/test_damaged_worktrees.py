@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support.gates import Gate
@@ -115,3 +116,31 @@ def test_redis_set_back_to_before_a_claim_deletes_no_worktree(own_machine, has_j
     machine.cli("up")
     machine.wait(job_id)
     assert files_in(path) == {"README.md": "hello\n", "by-hand": "mine\n", "work": "run\n" * (2 - has_journal)}
+
+
+def test_what_is_committed_to_the_branch_of_a_forgotten_worktree_is_not_undone(machine):
+    job = machine.run("echo job | tee fixed dropped kept")
+    write_files(path := Path(job["worktree_path"]), {"kept": "edited\n"})
+    prune_while_away(machine, path)
+    machine.git("switch", job["branch"])
+    machine.git("rm", "dropped")
+    machine.commit({"fixed": "user\n", "added": ""})
+    machine.git("switch", "main")
+    machine.cli("merge", job["id"])
+    assert files_in(machine.repo) == {"README.md": "hello\n", "fixed": "user\n", "added": "", "kept": "edited\n"}
+
+
+def test_the_command_after_a_killed_merge_waits_for_its_git(machine):
+    gate = Gate(machine.folder / "gate")
+    machine.commit({".gitattributes": "slow filter=slow\n"})
+    job = machine.run("touch a; echo slow > slow")
+    machine.git("config", "filter.slow.smudge", f"{gate}; cat")
+    merging = machine.spawn("merge", job["id"])
+    gate.wait()
+    merging.kill()
+    merging.wait()
+    listing = machine.spawn("list")
+    until(lambda: any(file.path.endswith(".merge") for file in psutil.Process(listing.pid).open_files()))
+    gate.open()
+    assert "had landed" in listing.communicate()[1]
+    assert (machine.git("status", "--porcelain"), (machine.repo / "slow").exists()) == ("", True)

@@ -1,7 +1,6 @@
 """merge and pr."""
 
 import sys
-from functools import partial
 from typing import Annotated
 
 import typer
@@ -32,8 +31,8 @@ def _warn(text: str) -> None:
     tell(f"warning: {text}")
 
 
-def _confirm(is_given: bool, doubt: str) -> None:
-    if not (is_given or (sys.stdin.isatty() and typer.confirm(f"{printable(doubt)}. Land it all the same?", err=True))):
+def _confirm(doubt: str) -> None:
+    if not (sys.stdin.isatty() and typer.confirm(f"{printable(doubt)}. Land it all the same?", err=True)):
         raise NeedsConfirmation(doubt)
 
 
@@ -53,8 +52,8 @@ def merge(
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    options = MergeOptions(into, squash, verify, keep, accept or [], commit or [])
-    run = MergeRun(connect(), Home.locate(), options, _warn, partial(_confirm, yes))
+    options = MergeOptions(into, squash, verify, keep, accept or [], commit or [], yes)
+    run = MergeRun(connect(), Home.locate(), options, _warn, _confirm)
     try:
         resolving = run.merge(job_ids, resolve)
     except KeyboardInterrupt:
@@ -82,9 +81,13 @@ def pr(
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    options = PullRequestOptions(into, draft, verify, accept or [], commit or [])
+    options = PullRequestOptions(into, draft, verify, accept or [], commit or [], yes)
     with hold(connect(), Home.locate(), job_id) as (result, _):
-        addresses = open_pull_requests(result, options, partial(_confirm, yes))
+        try:
+            addresses = open_pull_requests(result, options, _confirm)
+        except KeyboardInterrupt:
+            tell("Interrupted; run it again to finish, which pushes nothing twice.")
+            raise
         for text in filter(None, [*name_submodule_commits(result), left_out_of(result)]):
             _warn(text)
     if as_json:

@@ -39,6 +39,7 @@ OUR_IDENTITY = {
 }
 NO_FILE, LINK, GITLINK = "000000", "120000", "160000"  # modes
 _FULL_DISK = ("No space left on device", "Out of diskspace", "Disk quota exceeded")
+_FAILED_WRITE = ("unable to write", "couldn't write", "failed to write")
 _ANSWER_IS_NO = 1  # git's exit code
 held_locks: ContextVar[tuple[int, ...]] = ContextVar("held_locks", default=())
 
@@ -56,8 +57,11 @@ class Change(NamedTuple):
 
 class GitError(CodingJobsError):
     def __init__(self, message: str, git_exit_code: int | None = None) -> None:
-        is_full = any(words in message for words in _FULL_DISK)
-        super().__init__(f"{message.rstrip('.')}; make room on the disk, then try again." if is_full else message)
+        if any(words in message for words in _FULL_DISK):
+            message = f"{message.rstrip('.')}; make room on the disk, then try again."
+        elif any(words in message for words in _FAILED_WRITE):  # git does not always say why
+            message = f"{message.rstrip('.')}; see whether the disk is full, then try again."
+        super().__init__(message)
         self.git_exit_code = git_exit_code
 
 

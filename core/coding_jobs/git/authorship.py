@@ -54,18 +54,40 @@ class Watch:
         with self._workspace.intent(self._step).recorded(self._before):
             yield
 
+    @property
+    def undone_ref(self) -> str:
+        return f"refs/coding-jobs/undone/{self._before['job']}"
+
+    def finish_late(self) -> list[str]:
+        """After an interruption, a person may have edited too. Returns what stays uncommitted, but has a ref."""
+        if self._step == "verify":
+            return self.finish().undone
+        paths = []
+        for worktree in self._worktrees:
+            edited = self._before["checkouts"].get(worktree.admin_dir.name, {}).get("edited", [])
+            tree, found = worktree.peek()
+            if new := sorted({*found.changed} - {*edited}):
+                worktree.git("update-ref", self.undone_ref, worktree.git.commit(tree, ["HEAD"], "What setup changed"))
+                paths += [self._workspace.from_top(worktree, path) for path in new]
+        self.finish()
+        return paths
+
     def finish(self) -> Outcome:
         outcome = Outcome([], [])
         for worktree in self._worktrees:
             if not (before := self._before["checkouts"].get(worktree.admin_dir.name)):
                 continue
             if self._step == "verify":
-                undone = worktree.discard_changes(f"refs/coding-jobs/undone/{self._before['job']}")
+                undone = worktree.discard_changes(self.undone_ref)
                 outcome.undone.extend(self._workspace.from_top(worktree, path) for path in undone)
             else:
-                worktree.generated().set_changes({*before["generated"], *_changed(worktree)} - {*before["edited"]})
+                noted = worktree.generated().untouched()  # by a `finish` that was interrupted
+                written = {*before["generated"], *noted, *_changed(worktree)}
+                worktree.generated().set_changes(written - {*before["edited"]})
             generated, loose = worktree.generated(), _loose_files(worktree)
             generated.add_loose({path for path, written in loose.items() if before["loose"].get(path) != written})
+            if self._workspace.intent(self._step).is_of_a_task:
+                worktree.keep_notes()
             uncommitted = sorted(before["loose"].keys() - generated.loose - worktree.withheld())
             outcome.uncommitted.extend(self._workspace.from_top(worktree, path) for path in uncommitted)
         return outcome

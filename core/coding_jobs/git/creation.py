@@ -58,6 +58,9 @@ class Creation:
             if not self._spare_id and not all(map(self._can_go_on_in, roots)):
                 place = set_aside(workspace)
                 self._warn(f"The job's record does not fit the worktree that was there, which is now at {place}.")
+            for worktree in workspace.checkouts() if self._spare_id else []:
+                if worktree.admin_dir.exists():  # from a spare that it did not finish taking
+                    worktree.registration.remove()
             for root in roots:
                 self._make_root(root)
             home.unfinished.mkdir(mode=0o700, exist_ok=True)

@@ -86,3 +86,6 @@ def undo_update(git: Git, before: str, after: str, leaving: Collection[str] = ()
         by_name = ("--pathspec-from-file=-", "--pathspec-file-nul")
         git("--literal-pathspecs", "reset", "--quiet", "--no-refresh", *by_name, before, feed="\0".join(ours))
     write_missing(git, paths)
+    unseen = [each.path for each in changes if each.path in removed and each.old_mode != NO_FILE]
+    if unseen := [path for path in unseen if not os.path.lexists(git.cwd / path) and _is_free(git.cwd, path)]:
+        git("checkout-index", "--ignore-skip-worktree-bits", "-z", "--stdin", feed="\0".join(unseen) + "\0")

@@ -50,7 +50,7 @@ def clear_leftovers(workspace: Workspace) -> None:
             unregister(workspace)
             folder.path.unlink()
 
-    discard_left_scratch(workspace.intent("scratch"), home, workspace.environment, wait=True)
+    discard_left_scratch(workspace.intent("scratch"), home, workspace.environment)
     workspace.intent("commit").recover(lambda _: remove_own_locks(workspace))
     folder.recover(clear_folder, strike_off=False)
 
@@ -81,10 +81,10 @@ def _finish_watch(
     workspace: Workspace, step: Literal["setup", "verify"], warn: Tell, before: dict[str, Any] | None
 ) -> None:
     remove_own_locks(workspace)
-    if before and (undone := Watch(workspace, step, before).finish().undone):
+    if before and (paths := (watch := Watch(workspace, step, before)).finish_late()):
         warn(
-            f"What changed during the verify that was interrupted is undone ({name_files(undone)}), "
-            f"and kept at refs/coding-jobs/undone/{before['job']}."
+            f"What changed during the {step} that was interrupted is not taken for the job's work "
+            f"({name_files(paths)}), and is kept at {watch.undone_ref}."
         )
 
 
@@ -97,17 +97,20 @@ def _reconnect(workspace: Workspace, root: Root, warn: Tell) -> None:
         has_work = repository.has_commit(last)  # else the files are all that is left of it, deletions included
         if not has_work and not repository.has_commit(tip := root.base):
             raise lost_commit(workspace, root)
-        _attach(workspace, worktree, Head(tip, root.branch, takes_branch_as_it_is=True), has_work, warn)
+        _attach(
+            workspace, worktree, Head(tip, root.branch, takes_branch_as_it_is=True), last if has_work else None, warn
+        )
     for module in workspace.submodules(root):
         if module.exists and not module.is_checked_out and module.names_its_admin_dir() and module.git_dir.is_dir():
             parent, path = parent_of(workspace, root, module)
             commit = gitlink(parent.git, "HEAD", path) if parent.is_checked_out else None
             if commit and module.repository.has_commit(commit):
-                _attach(workspace, module, Head(commit), worktree.repository.has_commit(root.commit or root.base), warn)
+                has_work = worktree.repository.has_commit(root.commit or root.base)
+                _attach(workspace, module, Head(commit), commit if has_work else None, warn)
 
 
-def _attach(workspace: Workspace, worktree: Worktree, head: Head, fill_in: bool, warn: Tell) -> None:
+def _attach(workspace: Workspace, worktree: Worktree, head: Head, last: str | None, warn: Tell) -> None:
     with workspace.intent("commit").recorded():
-        written = [workspace.from_top(worktree, path) for path in worktree.reconnect(head, fill_in)]
+        written = [workspace.from_top(worktree, path) for path in worktree.reconnect(head, last)]
     if written:
         warn(f"git had forgotten {worktree.path}. It is a worktree again, and has {name_files(written)} back.")

@@ -51,7 +51,7 @@ def scratch_workspace(home: Home, job: Job, environment: Mapping[str, str]) -> I
         raise error
 
 
-def discard_left_scratch(intent: Intent, home: Home, environment: Mapping[str, str], wait: bool) -> None:
+def discard_left_scratch(intent: Intent, home: Home, environment: Mapping[str, str]) -> None:
     """That of a command or a runner that was killed."""
 
     def discard_it(details: dict[str, Any] | None) -> None:
@@ -61,10 +61,10 @@ def discard_left_scratch(intent: Intent, home: Home, environment: Mapping[str, s
             if job.id.endswith("-merge"):
                 remove_folder(home.scratch / job.id)
 
-    intent.recover(discard_it, wait)
+    intent.recover(discard_it, wait=False)
 
 
 def discard_all_left_scratch(home: Home) -> None:
     for intent in Intent.all(home, "scratch"):
         with suppress(CodingJobsError, OSError):  # the next command tries again
-            discard_left_scratch(intent, home, os.environ, wait=False)
+            discard_left_scratch(intent, home, os.environ)

@@ -199,7 +199,9 @@ class Scratch:
         """The worker's package has the job's network and caches, and core may only start it as a program."""
         argv = [sys.executable, "-P", "-m", "coding_jobs_worker.landing_checks"]
         pipe, locks = subprocess.PIPE, held_locks.get()  # if we are killed, the next command waits for it to stop
-        with subprocess.Popen(argv, stdin=pipe, stdout=pipe, text=True, pass_fds=locks) as program:
+        with subprocess.Popen(
+            argv, stdin=pipe, stdout=pipe, text=True, pass_fds=locks, start_new_session=True
+        ) as program:
             assert program.stdin and program.stdout
             try:
                 print(request.model_dump_json(), file=program.stdin, flush=True)

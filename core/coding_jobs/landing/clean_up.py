@@ -21,6 +21,7 @@ from coding_jobs.models import OPERATOR, Job
 from coding_jobs.settings import Settings
 from coding_jobs.states import UNFINISHED
 from coding_jobs.workspace.lease import lease
+from coding_jobs.workspace.loose_files import displaced
 from coding_jobs.workspace.spares import Spares
 from coding_jobs.workspace.workspace import Workspace
 
@@ -130,7 +131,7 @@ def _remove_spares(home: Home, settings: Settings, dry_run: bool) -> Iterator[Re
 def _forget(api: Api, home: Home, job: Job, dry_run: bool) -> Removal:
     """The record goes last, so that the next run finds what an interrupted one has left."""
     worktree_id = job.worktree_id
-    folders = [home.kept / worktree_id, home.sessions / worktree_id]
+    folders = [home.kept / worktree_id, displaced(home.kept / worktree_id), home.sessions / worktree_id]
     report = Removal("record", worktree_id, sum(disk_use(folders).values()))
     if dry_run:
         return report

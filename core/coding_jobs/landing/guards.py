@@ -9,6 +9,7 @@ from pathlib import Path
 from coding_jobs.errors import BadInput, Refused
 from coding_jobs.git import LINK, NO_FILE, Git
 from coding_jobs.git.links import ignored_as_folders
+from coding_jobs.landing.hook_changes import entries
 from coding_jobs.landing.preview import Preview
 from coding_jobs.landing.results import Result
 from coding_jobs.models import Job
@@ -33,9 +34,7 @@ class NeedsConfirmation(Refused):
 
 
 def content_ids(repository: Git, commit: str, paths: Collection[str]) -> dict[str, str]:
-    listing = repository.paths("ls-tree", "-r", "-z", commit) if paths else []
-    entries = (entry.partition("\t") for entry in listing)
-    return {path: facts.split()[2] for facts, _, path in entries if path in paths}
+    return {path: entry.blob for path, entry in entries(repository, commit, paths).items()}
 
 
 def untouched_conflicts(preview: Preview) -> list[str]:
@@ -78,7 +77,10 @@ def harmful_links(result: Result, preview: Preview) -> list[str]:
 
 def require_fit_to_land(result: Result, preview: Preview, accepted: Collection[str]) -> None:
     def unaccepted(paths: list[str]) -> list[str]:
-        return [path for path in map(preview.root.from_top, paths) if path not in accepted]
+        """A path can be given as we name it, or from the current folder of the user's checkout."""
+        given = {form(path) for path in accepted for form in (os.path.normpath, os.path.abspath)}
+        names = {preview.root.from_top(path): os.path.join(preview.root.repo, path) for path in paths}
+        return [name for name, in_checkout in names.items() if given.isdisjoint((name, in_checkout))]
 
     job_id = result.job.id
     marked, untouched = unaccepted(with_conflict_markers(preview)), unaccepted(untouched_conflicts(preview))

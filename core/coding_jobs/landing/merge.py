@@ -7,14 +7,14 @@ from typing import NamedTuple
 from coding_jobs.errors import Refused
 from coding_jobs.home import Home
 from coding_jobs.landing.checks import CheckFailed, Failure, Place, Scratch
-from coding_jobs.landing.commits import commit_as_user, commit_message, tell_what_hooks_changed
+from coding_jobs.landing.commits import commit_as_user, commit_message, note_what_hooks_changed
 from coding_jobs.landing.guards import Unfit, doubts, require_fit_to_land
 from coding_jobs.landing.moves import Moves
-from coding_jobs.landing.preview import Preview, own_changes, what_would_land
+from coding_jobs.landing.preview import Preview, likely_cause, own_changes, what_would_land
 from coding_jobs.landing.results import Result
 from coding_jobs.landing.target import Target
 from coding_jobs.models import Check, Merged, Root, now
-from coding_jobs.workspace.combining import Merge, merge, name_files
+from coding_jobs.workspace.combining import merge, name_files
 
 
 class Blocked(Refused):
@@ -36,6 +36,7 @@ class MergeOptions(NamedTuple):
     keep: bool = False
     accepted: Sequence[str] = ()
     commits: Sequence[str] = ()  # that were shown
+    yes: bool = False
 
 
 class Landing:
@@ -51,6 +52,7 @@ class Landing:
         self._moves: Moves | None = None
         self.merged: dict[str, Merged] = {}  # by job
         self.already_there: set[str] = set()  # the jobs that needed no commit
+        self.notes: list[str] = []
 
     @property
     def has_landed(self) -> bool:
@@ -73,6 +75,9 @@ class Landing:
         ]
         for doubt in found:
             confirm(doubt)
+        self.notes = [
+            note for of_roots in previews for each in of_roots if each.changes and (note := each.left_behind())
+        ]
         if to_check:
             self._run_hooks_and_checks()
         if to_check or found:  # both take time
@@ -123,7 +128,7 @@ class Landing:
             previews = [self._preview(result, root, target) for root, target in zip(result.roots, targets, strict=True)]
             for position, (preview, target) in enumerate(zip(previews, targets, strict=True)):
                 if preview.changes:
-                    tree, message = preview.after, commit_message(result, preview.tip)
+                    tree, message = preview.after, commit_message(result, preview.tip, preview.foreign)
                     if with_hooks:
                         place = Place(position, target.branch, target.after)
                         tree, message = self._run_hooks(result, previews, place, message)
@@ -153,9 +158,10 @@ class Landing:
             )
         if conflicts:
             others = "" if target.after == target.before else " and the jobs before it"
-            raise Blocked(result, f"{job_id} conflicts with {target.branch}{others} in {name_files(conflicts)}")
+            where = f"{name_files(conflicts)}{likely_cause(root, foreign)}"
+            raise Blocked(result, f"{job_id} conflicts with {target.branch}{others} in {where}")
         preview = self._previews[job_id, root.git_dir, before] = Preview(
-            root, repository, tip, before, after, target.branch
+            root, repository, tip, before, after, target.branch, foreign=foreign
         )
         return preview
 
@@ -175,7 +181,7 @@ class Landing:
         except CheckFailed as error:
             raise Blocked(result, f"the hook {error} on {result.job.id}", error.failure) from None
         preview = previews[place.position]
-        tell_what_hooks_changed(result, preview.repository, preview.after, changed or preview.after)
+        note_what_hooks_changed(result, preview.repository, preview.after, changed or preview.after)
         return changed or preview.after, message
 
     def _verify(self, group: list[Result]) -> None:
@@ -230,8 +236,9 @@ def _require_landed(result: Result, targets: Sequence[Target]) -> None:
         if what_would_land(repository, own.root, own.tip, target.before).after != tree:
             continue  # it lands in this very merge, with a job before it
         without_history = repository.commit(tree, [own.root.base], "The target's files")
-        if merge(repository, without_history, own.tip, target.before) != Merge(tree, []):
+        again = merge(repository, without_history, own.tip, target.before)
+        if not again.conflicts and again.tree != tree:  # a conflict shows that a hook or a person has built on it
             raise Refused(
-                f"{result.job.id} has landed on {target.branch} before and was reverted or changed since, so there is "
+                f"{result.job.id} has landed on {target.branch} before and was reverted since, so there is "
                 "nothing new to merge; `git revert` the commit that undid it, or leave it out."
             )

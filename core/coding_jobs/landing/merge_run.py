@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from coding_jobs.api import Api, Json
@@ -37,7 +37,8 @@ def describe(report: Json) -> str:
     merged = f"{report['id']} merged into {report['into']} as {report['commit'][:10]}"
     if report["already_there"]:
         merged = f"{report['id']} needed no commit, since {report['into']} has its changes already"
-    undo = f"; its worktree and branch are removed (`coding-jobs worktree restore {report['id']}` brings them back)"
+    what, them = ("worktree is", "it") if report["branch_stays"] else ("worktree and branch are", "them")
+    undo = f"; its {what} removed (`coding-jobs worktree restore {report['id']}` brings {them} back)"
     return merged + undo if report["removed"] else merged
 
 
@@ -54,7 +55,10 @@ class MergeRun:
         self._home = home
         self._options = options
         self._warn = warn
-        self._confirm = cache(confirm)
+        self._ask = confirm
+        self._confirmed: set[str] = set()
+        self._repositories: dict[str, str] = {}  # by git directory
+        self._turn = ExitStack()
         self.reports: list[Json] = []  # of what has landed, even if a later step fails
         self.blocked: Blocked | None = None
 
@@ -64,8 +68,8 @@ class MergeRun:
             worktree_ids = dict.fromkeys(self._api.worktree(job_id)["worktree_id"] for job_id in job_ids)
             results = [held.enter_context(hold(self._api, self._home, each))[0] for each in worktree_ids]
             ids, landed = [result.job.id for result in results], list(results)
-            with ExitStack() as turn:
-                self._take_turn(results, turn)
+            with self._turn:
+                self._begin(results)
                 while landed and not self.reports:
                     try:
                         self._land(landed)
@@ -89,25 +93,37 @@ class MergeRun:
         words += [word for path in options.accepted for word in ("--accept", path)]
         return shlex.join([*words, *(flag for flag, is_given in flags.items() if is_given)])
 
-    def _take_turn(self, results: list[Result], turn: ExitStack) -> None:
-        """Merges into one repository take turns, each with its checks, so that all of them land."""
-        repositories = {root.git_dir: root.repo for result in results for root in result.roots}
+    def _begin(self, results: list[Result]) -> None:
         for result in results:
             for root in result.roots:
                 result.require_checkout(root)
-        for git_dir, repo in sorted(repositories.items()):
-            say_so = partial(self._api.report, f"Waiting for another merge in {repo}.")
-            turn.enter_context(one_at_a_time(self._home, "merge", Path(git_dir), say_so))
-        recover_merges(self._api, self._home, repositories)
-        discard_all_left_scratch(self._home)  # as that of a merge that we have waited for
+                self._repositories[root.git_dir] = root.repo
+        self._take_turn()
         for result in results:
             result.save()
             require_as_shown(result, self._options.commits)
+
+    def _take_turn(self) -> None:
+        """Merges into one repository take turns, each with its checks, so that all of them land."""
+        for git_dir, repo in sorted(self._repositories.items()):
+            say_so = partial(self._api.report, f"Waiting for another merge in {repo}.")
+            self._turn.enter_context(one_at_a_time(self._home, "merge", Path(git_dir), say_so))
+        recover_merges(self._api, self._home, self._repositories)
+        discard_all_left_scratch(self._home)  # as that of a merge that we have waited for
+
+    def _confirm(self, doubt: str) -> None:
+        if not self._options.yes and doubt not in self._confirmed:
+            self._turn.close()  # no other merge is to wait for a person who may be away
+            self._ask(doubt)
+            self._confirmed.add(doubt)
+            self._take_turn()
 
     def _land(self, results: list[Result]) -> None:
         landing = Landing(self._home, results, self._options)
         try:
             landing.run(self._confirm)
+            for note in landing.notes:
+                self._warn(note)
         except (BadInput, NeedsConfirmation):
             raise
         except (CodingJobsError, OSError) as error:
@@ -119,6 +135,7 @@ class MergeRun:
         finally:
             for job in (result.job for result in results if landing.has_landed):
                 facts = {"already_there": job.id in landing.already_there, "removed": False, "left_out": job.left_out}
+                facts["branch_stays"] = not any(root.is_own_branch for root in job.roots)
                 self.reports.append({"id": job.id, **landing.merged[job.id].model_dump(), **facts})
 
     def _clean_up(self, result: Result, report: Json) -> None:
@@ -145,7 +162,8 @@ class MergeRun:
         job, command = blocked.result.job, self.command(job_ids)
         if job.session_id:
             return Resolvable(blocked, command, before_it)
+        by_hand = "fix that" if blocked.failure else "`git merge` the target and clear it"
         return Refused(
-            f"{blocked}; {job.agent} is a command without a session, so `git merge` the target and clear it yourself "
-            f"in `coding-jobs open {job.id}`, then run `{command}`."
+            f"{blocked}; {job.agent} is a command without a session, so {by_hand} yourself in `coding-jobs open "
+            f"{job.id}`, then run `{command}`{', or pass --no-verify' if blocked.failure else ''}."
         )

@@ -17,6 +17,7 @@ from coding_jobs.git.stale_locks import remove_stale_locks
 from coding_jobs.home import Home
 from coding_jobs.models import now
 from coding_jobs.text import one_line
+from coding_jobs.workspace.lease import lease
 
 _CAREFULLY = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash", "--no-verify-signatures")
 
@@ -121,8 +122,15 @@ class Moves(BaseModel):
     def recover(self, api: Api, intent: Intent) -> None:
         self._settle(intent)
         self._record(api)
-        jobs, targets = ", ".join(job["id"] for job, _ in self.updates), " and ".join(map(str, self.moves))
-        outcome = "had landed, and is now on record" if self.is_done else f"is undone: {targets} is as it was before"
+        jobs, targets = (
+            ", ".join(job["id"] for job, _ in self.updates),
+            " and ".join(dict.fromkeys(move.repo for move in self.moves)),
+        )
+        outcome = (
+            "had landed, and is now on record"
+            if self.is_done
+            else f"is undone in {targets}, apart from what you have committed since"
+        )
         api.report(f"note: The merge of {jobs} that was interrupted {outcome}.")
 
 
@@ -134,6 +142,13 @@ def _uninterrupted() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _is_abandoned(home: Home, intent: Intent) -> bool:
+    """Its command is dead, though its git may be at work for a moment yet."""
+    with suppress(Refused), lease(home, intent.subject, shared=True):
+        return True
+    return False
 
 
 def recover_merges(api: Api, home: Home, needed: Collection[str] = ()) -> None:
@@ -149,7 +164,7 @@ def recover_merges(api: Api, home: Home, needed: Collection[str] = ()) -> None:
     for intent in Intent.all(home, "merge"):
         git_dirs.clear()
         try:
-            intent.recover(recover, wait=bool(needed))
+            intent.recover(recover, wait=bool(needed) or _is_abandoned(home, intent))
         except (CodingJobsError, OSError) as error:
             problem = f"A merge was interrupted, and cannot be undone yet: {sentence_for(error)}"
             if git_dirs.intersection(needed):

@@ -10,6 +10,7 @@ from coding_jobs.landing.preview import own_changes
 from coding_jobs.landing.results import to_look_at
 from coding_jobs.landing.submodule_work import Span, submodule_spans
 from coding_jobs.models import Job
+from coding_jobs.workspace.combining import name_files
 
 
 class Patch:
@@ -23,7 +24,10 @@ class Patch:
             result.repository(root)  # says so if it is gone
         self.previews = result.previews(result.workspace.look().tips, into)
         caveats = list(dict.fromkeys(each.caveat for each in self.previews if each.caveat))
-        self.note = f"These are the job's own changes, since {' and '.join(caveats)}." if caveats else None
+        notes = [f"These are the job's own changes, since {' and '.join(caveats)}."] if caveats else []
+        notes += filter(None, (each.left_behind() for each in self.previews))
+        notes += [f"The last checkpoint has left out {name_files(job.left_out)}."] if job.has_loose_work else []
+        self.note = " ".join(notes) or None
 
     def show_what_has_landed(self) -> None:
         """In place of an empty patch."""

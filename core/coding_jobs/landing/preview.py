@@ -9,9 +9,12 @@ from coding_jobs.errors import CodingJobsError
 from coding_jobs.exchange.places import is_copy
 from coding_jobs.git import Change, Git, GitError
 from coding_jobs.git.creation import lost_commit
+from coding_jobs.landing import hook_changes
 from coding_jobs.models import Changes, Root
-from coding_jobs.workspace.combining import merge, name_files
+from coding_jobs.workspace.combining import Merge, having, merge, merge_each, name_files, stand_in
 from coding_jobs.workspace.workspace import Workspace, count_changes
+
+_MOST_STATES = 20
 
 
 class WouldLand(NamedTuple):
@@ -30,7 +33,34 @@ def what_would_land(
     foreign = [start for start in dict.fromkeys([root.submitted, *root.inherited, *root.snapshots]) if start in trees]
     if f"-{onto}" in trees and not foreign and not already_had:
         return WouldLand(onto, trees[tip], [], [])
-    return WouldLand(onto, *merge(repository, onto, tip, attributes_from or onto, [*foreign, *already_had]), foreign)
+    ours = stand_in(repository, onto, tip, [*foreign, *already_had])
+    has_earlier_states = sum(not commit.startswith("-") for commit in trees) > 1
+
+    def merged_into(ours: str) -> Merge:
+        if has_earlier_states:
+            return _merge_the_rest(repository, ours, tip, attributes_from or onto)
+        return merge_each(repository, [(ours, tip)], attributes_from or onto)[0]
+
+    merged = merged_into(ours)
+    if merged.conflicts and (hooked := hook_changes.versions(repository, onto, merged.conflicts)):
+        unhooked = hook_changes.tree_with(repository, onto, {path: before for path, (before, _) in hooked.items()})
+        if not (again := merged_into(repository.commit(unhooked, [ours], "Without what hooks changed"))).conflicts:
+            now = hook_changes.entries(repository, again.tree, hooked)
+            untouched = {path: after for path, (before, after) in hooked.items() if now.get(path) == before}
+            merged = Merge(hook_changes.tree_with(repository, again.tree, untouched), [])
+    return WouldLand(onto, *merged, foreign)
+
+
+def _merge_the_rest(repository: Git, ours: str, tip: str, attributes_from: str) -> Merge:
+    """An earlier state may have landed with no trailer, as by a forge's squash. It shows in that it adds nothing."""
+    unchanged = Merge(repository("rev-parse", f"{ours}^{{tree}}"), [])
+    while True:
+        newest = repository("rev-list", "--first-parent", f"--max-count={_MOST_STATES}", tip, "--not", ours, "--")
+        earlier = newest.split()[:0:-1]
+        *merges, whole = merge_each(repository, [(ours, each) for each in (*earlier, tip)], attributes_from)
+        if unchanged not in merges:
+            return whole
+        ours = having(repository, ours, [earlier[merges.index(unchanged)]])
 
 
 @dataclass
@@ -44,6 +74,7 @@ class Preview:
     after: str
     target: str | None = None  # set if that branch is there
     conflicts: Sequence[str] = ()
+    foreign: Sequence[str] = ()
 
     def size(self) -> Changes:
         return count_changes(self.repository, self.before, self.after)
@@ -52,14 +83,33 @@ class Preview:
     def changes(self) -> list[Change]:
         return self.repository.changes(self.before, self.after)
 
+    def left_behind(self) -> str | None:
+        """On a branch that the job has continued, a person may expect the earlier commits to land too."""
+        root, repository = self.root, self.repository
+        if root.is_own_branch or self.conflicts or root.submitted not in self.foreign:
+            return None
+        if not repository.changes(self.before, merge(repository, self.before, root.submitted, self.before).tree):
+            return None
+        return (
+            f"Only the job's own changes land, and not what {root.branch} had before; "
+            f"`git merge {root.submitted[:10]}` on {self.target} lands that."
+        )
+
     @property
     def caveat(self) -> str | None:
         """Why it is not what a merge would change."""
         if self.conflicts:
-            return f"it conflicts with {self.target} in {name_files(list(map(self.root.from_top, self.conflicts)))}"
+            files = name_files(list(map(self.root.from_top, self.conflicts)))
+            return f"it conflicts with {self.target} in {files}{likely_cause(self.root, self.foreign)}"
         if self.target:
             return None
         return f"its target {self.root.target} is not here" if self.root.target else "it has no target"
+
+
+def likely_cause(root: Root, foreign: Sequence[str]) -> str:
+    """Of a conflict."""
+    started_from = "uncommitted changes" if root.snapshots else "commits"
+    return f" (it started from {started_from} that are not there, and may need those to land first)" * bool(foreign)
 
 
 def tip_of_target(workspace: Workspace, root: Root, branch: str | None) -> str | None:
@@ -90,8 +140,10 @@ def preview(workspace: Workspace, root: Root, tip: str, into: str | None = None)
         require_commits(workspace, root, tip)
         raise
     if landing.conflicts:
-        return replace(own_changes(workspace, root, tip), target=branch, conflicts=landing.conflicts)
-    return Preview(root, repository, tip, landing.before, landing.after, branch)
+        return replace(
+            own_changes(workspace, root, tip), target=branch, conflicts=landing.conflicts, foreign=landing.foreign
+        )
+    return Preview(root, repository, tip, landing.before, landing.after, branch, foreign=landing.foreign)
 
 
 def require_commits(workspace: Workspace, root: Root, tip: str) -> None:

@@ -13,7 +13,7 @@ from coding_jobs.exchange.work import tips
 from coding_jobs.landing.checks import Scratch
 from coding_jobs.landing.guards import doubts, require_as_shown, require_fit_to_land
 from coding_jobs.landing.merge import nothing_to_land
-from coding_jobs.landing.push import Push
+from coding_jobs.landing.push import Push, pushed_so_far
 from coding_jobs.landing.results import Result
 from coding_jobs.text import one_line, printable, shorten
 
@@ -24,6 +24,7 @@ class PullRequestOptions(NamedTuple):
     verify: bool
     accepted: Sequence[str]
     commits: Sequence[str]  # that were shown
+    yes: bool
 
 
 def _body(result: Result, push: Push) -> str:
@@ -72,14 +73,20 @@ def open_pull_requests(result: Result, options: PullRequestOptions, confirm: Cal
     previews = result.previews(tips(result.roots), options.into)
     for preview in previews:
         require_fit_to_land(result, preview, options.accepted)
-    if not (changed := [position for position, preview in enumerate(previews) if preview.changes]):
+    # What was pushed before may have to be taken back.
+    changed = [
+        position
+        for position, preview in enumerate(previews)
+        if preview.changes or (not result.job.merged and pushed_so_far(preview.repository, result.job))
+    ]
+    if not changed:
         if merged := result.job.merged:
             raise Refused(f"{result.job.id} is merged into {merged.into} already; push that branch with git.")
         raise nothing_to_land(result, "propose")
     roots = [result.with_origin(root) for root in result.roots]
     pushes = [Push(result, roots, position, options.into) for position in changed]
     programs = [_program_for(push.url) for push in pushes]
-    for doubt in doubts(result, previews):
+    for doubt in [] if options.yes else doubts(result, previews):
         confirm(doubt)
     with closing(Scratch(result.workspace.home, [result.job], roots)) as scratch:
         for push in pushes:

@@ -8,12 +8,18 @@ from coding_jobs.exchange.remote import transfer
 from coding_jobs.exchange.work import tips
 from coding_jobs.git import Git, GitError
 from coding_jobs.landing.checks import CheckFailed, Place, Scratch
-from coding_jobs.landing.commits import commit_as_user, commit_message, tell_what_hooks_changed
+from coding_jobs.landing.commits import commit_as_user, commit_message, note_what_hooks_changed
 from coding_jobs.landing.preview import WouldLand, what_would_land
 from coding_jobs.landing.results import Result
-from coding_jobs.models import Root
+from coding_jobs.models import Job, Root
 from coding_jobs.text import one_line
-from coding_jobs.workspace.combining import name_files, squashed_in
+from coding_jobs.workspace.combining import merge, name_files, squashed_in
+
+_PROPOSED = "refs/coding-jobs/proposed"
+
+
+def pushed_so_far(repository: Git, job: Job) -> set[str]:
+    return set(repository("for-each-ref", "--format=%(objectname)", f"{_PROPOSED}/{job.worktree_id}/").split())
 
 
 class Push:
@@ -44,21 +50,38 @@ class Push:
                 f"{self._upstream} has no branch {self.target}; push that first, or name another with --into."
             )
         self._pushed_before = before = self._fetch(self._remote, self.root.branch)
-        if before and self._tip in squashed_in(self._repository, before, "--not", target):
+        self._require_earlier_commits(target)
+        is_open = bool(before and not self._repository.is_ancestor(before, target))
+        latest = squashed_in(self._repository, "--first-parent", before, "--not", target)[:1] if before else []
+        if before and [squash.commit for squash in latest] == [self._tip]:
             self._commit = before
             return
         landing = self._landing(target)
-        if not self._repository.changes(landing.before, landing.after):
-            if not before or landing.before != before:
+        if not self._repository.changes(before if before and is_open else landing.before, landing.after):
+            if not (before and is_open):
                 raise Refused(f"{self._upstream}/{self.target} has the changes of {self._result.job.id} already.")
             self._commit = before
             return
         try:
             self._make_commit(landing, scratch, {f"refs/remotes/{self._upstream}/{self.target}": target})
         except CheckFailed as error:
-            raise Refused(f"Nothing is pushed: the hook {error}; fix the cause, or pass --no-verify.") from None
+            problem = f"`pre-push` fails with {error.failure.how}" if self._commit else error
+            raise Refused(f"Nothing is pushed: the hook {problem}; fix the cause, or pass --no-verify.") from None
+
+    def _require_earlier_commits(self, target: str) -> None:
+        """Of a branch that the job has continued. Under its name, the remote must not get one that lacks them."""
+        root, public = self.root, [target, *filter(None, [self._pushed_before])]
+        if root.is_own_branch or not self._repository("rev-list", "-1", root.submitted, "--not", *public, "--"):
+            return
+        if root.submitted not in [each.commit for each in squashed_in(self._repository, *public, "--not", self._tip)]:
+            raise Refused(
+                f"{root.branch} has earlier commits that are not on {self._remote}, and pr publishes only a job's own "
+                f"work; first run `git push {self._remote} {root.submitted[:10]}:refs/heads/{root.branch}`."
+            )
 
     def send(self) -> None:
+        if self._commit != self._pushed_before:
+            self._repository("update-ref", f"{_PROPOSED}/{self._result.job.worktree_id}/{self._commit}", self._commit)
         try:
             # Git would leave this to the pre-push hook, which has no logins where we run it.
             if self._git.try_to("lfs", "push", "--dry-run", self._remote, self._commit):
@@ -94,7 +117,7 @@ class Push:
     def _landing(self, target: str) -> WouldLand:
         job_id, before = self._result.job.id, self._pushed_before
         if before and self._has_others_commits(before, target):
-            if (landing := self._onto(before)).conflicts:
+            if (landing := self._onto_branch(before, target)).conflicts:
                 raise Refused(
                     f"{job_id} conflicts with what is on {self._remote}/{self.root.branch} now, in "
                     f"{name_files(landing.conflicts)}; `git pull` that in `coding-jobs open {job_id}`."
@@ -105,27 +128,39 @@ class Push:
         where = f"{self._upstream}/{self.target} in {name_files(conflicts)}"
         fork = self._repository.ask("merge-base", target, self._tip)
         if not fork or (landing := self._onto(fork)).conflicts:
-            raise Refused(f"{job_id} builds on commits that are not on {where}; push those first, or use merge.")
+            what = "uncommitted changes" if self.root.snapshots else "commits"
+            raise Refused(f"{job_id} builds on {what} that are not on {where}; push those first.")
         self._result.warn(f"{job_id} conflicts with {where}, and its pull request will say so.")
         return landing
 
     def _has_others_commits(self, branch: str, target: str) -> bool:
         """If it has only earlier pushes of this result, the new commit simply takes the place of their files."""
-        unmerged = ("--first-parent", branch, "--not", target)
-        ours = [each for each in squashed_in(self._repository, *unmerged) if self._is_in_history(each)]
-        return len(ours) < int(self._repository("rev-list", "--count", *unmerged, "--"))
+        unmerged = self._repository("rev-list", "--first-parent", branch, "--not", target, "--").split()
+        return not pushed_so_far(self._repository, self._result.job).issuperset(unmerged)
 
-    def _is_in_history(self, commit: str) -> bool:
-        return self._repository.has_commit(commit) and self._repository.is_ancestor(commit, self._tip)
+    def _onto_branch(self, branch: str, target: str) -> WouldLand:
+        """If the job has merged the target, so does its commit, unless that would bring along what is not pushed."""
+        repository, root = self._repository, self.root
+        fork, local_fork = (repository.ask("merge-base", each, self._tip) for each in (target, self._local_target))
+        if fork and not repository.is_ancestor(fork, branch):
+            starts = filter(None, [local_fork, root.submitted, *root.inherited, *root.snapshots])
+            if not repository("rev-list", "-1", "--ignore-missing", *starts, "--not", target, branch, "--"):
+                return WouldLand(fork, *merge(repository, branch, self._tip, self._local_target), [])
+        return self._onto(branch)
 
     def _make_commit(self, landing: WouldLand, scratch: Scratch | None, remote_refs: dict[str, str]) -> None:
         repository, before = self._repository, self._pushed_before
-        tree, message, commits = landing.after, commit_message(self._result, self._tip), tips(self._roots)
+        title = self._result.job.name if before else ""  # of the follow-up, not of the whole task
+        tree, message, commits = (
+            landing.after,
+            commit_message(self._result, self._tip, landing.foreign, title),
+            tips(self._roots),
+        )
         place = Place(self._position, self.root.branch, landing.before, remote_refs)
         if scratch:
             commits[self._position] = repository.commit(tree, [landing.before], "Preview")
             changed, message = scratch.run_commit_hooks(commits, place, message)
-            tell_what_hooks_changed(self._result, repository, tree, tree := changed or tree)
+            note_what_hooks_changed(self._result, repository, tree, tree := changed or tree)
         # What was pushed before stays in the history, so that no push is ever forced.
         parents = repository("merge-base", "--independent", *filter(None, [before, landing.before])).split()
         self._commit = commit_as_user(repository, tree, sorted(parents, key=lambda each: each != before), message)

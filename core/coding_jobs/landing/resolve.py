@@ -1,12 +1,25 @@
 """Preparing a worktree so that its agent can clear what blocks a merge."""
 
 from coding_jobs.errors import Refused
+from coding_jobs.git import GITLINK
 from coding_jobs.git.creation import prepare
 from coding_jobs.landing.guards import content_ids
 from coding_jobs.landing.merge import Blocked
 from coding_jobs.landing.preview import what_would_land
 from coding_jobs.landing.results import Result
+from coding_jobs.landing.submodule_work import Span, submodule_spans
 from coding_jobs.models import Root
+
+
+def _moving_submodules(result: Result, root: Root, before: str, after: str) -> list[Span]:
+    spans = {span.worktree.path: span for span in submodule_spans(result, root, before, after)}
+    top, populated = result.workspace.worktree(root).path, {each.path for each in result.workspace.populated(root)}
+    for change in result.repository(root).changes(before, after) if root.submodules else []:
+        if change.old_mode == change.new_mode == GITLINK and top / change.path in populated - spans.keys():
+            raise Refused(
+                f"The submodule {change.path} lacks the target's commit; run `git submodule update` in {root.repo}."
+            )
+    return [span for path, span in spans.items() if path in populated and span.before != span.after]
 
 
 def _bring_in(result: Result, root: Root, branch: str, target: str) -> list[str]:
@@ -18,10 +31,14 @@ def _bring_in(result: Result, root: Root, branch: str, target: str) -> list[str]
     if foreign:  # kept in the history without their changes, they would be undone wherever they land later
         repository("update-ref", f"refs/coding-jobs/before-resolve/{result.job.id}", tip)
     commit = repository.commit(tree, [target] if foreign else [tip, target], f"Merge {branch}")
+    modules = _moving_submodules(result, root, tip, commit)
     root.target, root.conflicted = branch, root.conflicted | content_ids(repository, tree, conflicts)
     result.record()
     worktree = result.workspace.worktree(root)
     worktree.set_up_mark.unlink(missing_ok=True)  # the target may need other dependencies
+    for module, before, after in modules:  # or the next checkpoint would set them back
+        module.repository("update-ref", f"refs/coding-jobs/before-resolve/{result.job.id}", before)
+        module.set_files(after)
     worktree.set_files(commit)
     root.commit, root.base, root.submitted, root.snapshots, root.inherited = commit, target, target, [], []
     result.record()

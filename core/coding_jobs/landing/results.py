@@ -4,7 +4,7 @@ import os
 import shlex
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -17,6 +17,7 @@ from coding_jobs.exchange.urls import check_out_url
 from coding_jobs.exchange.work import fetch_work, send_work, take_in, tips
 from coding_jobs.git import Git, left_out
 from coding_jobs.git.creation import LostCommit, prepare
+from coding_jobs.git.intents import Intent
 from coding_jobs.git.recovery import recover
 from coding_jobs.home import Home
 from coding_jobs.landing.preview import Preview, preview, require_commits, size_at_checkpoint, tip_of_target
@@ -37,16 +38,32 @@ def _as_it_is_now(api: Api, job: Job) -> Job:
     return Job.model_validate(api.worktree(job.id))
 
 
+def _take_in_unless_held(remote: Remote, job: Job) -> list[str]:
+    """A worktree that another command is making here is not on record yet, and must not be taken for an old one."""
+    home, worktree_id = remote.home, job.worktree_id
+    has_folder = home.worktree(worktree_id).exists() or Intent(home, worktree_id, "folder").path.exists()
+    with ExitStack() as held:
+        try:
+            if has_folder and job.holder != home.machine_id:
+                held.enter_context(lease(home, worktree_id))
+        except Refused:
+            fetch_work(remote, job)
+            return []
+        return take_in(remote, job)
+
+
 class Result:
-    def __init__(self, api: Api, home: Home, job: Job) -> None:
+    def __init__(self, api: Api, home: Home, job: Job, is_held: bool = False) -> None:
         self.api = api
         self._home = home
         self._remote = Remote(api.transport, job.owner, api.report)
         has_travelled = job.travels and job.workspace != "current"
         is_at_work_elsewhere = has_travelled and not job.ended and job.holder != home.machine_id
         self.job = localize(_as_it_is_now(api, job) if is_at_work_elsewhere else job, home)
-        if has_travelled:
-            take_in(self._remote, self.job) if job.ended else fetch_work(self._remote, self.job)
+        if has_travelled and job.ended:
+            (take_in if is_held else _take_in_unless_held)(self._remote, self.job)
+        elif has_travelled:
+            fetch_work(self._remote, self.job)
         self.workspace = Workspace(home, self.job, os.environ)
         for root in self.roots if is_at_work_elsewhere else []:
             root.tree = root.commit  # a worktree or branch on this machine would be an outdated one
@@ -162,7 +179,7 @@ def bring_back(api: Api, shown: Json) -> list[str]:
     job = localize(Job.model_validate(shown), home)
     remote = Remote(api.transport, job.owner, api.report)
     if api.worktree(job.id)["id"] == job.id:
-        return take_in(remote, job)
+        return _take_in_unless_held(remote, job)
     if job.late_commits:
         fetch_work(remote, job)
     return []
@@ -183,7 +200,7 @@ def hold(
             raise Refused(f"{job.id} worked in your own checkout, so its changes are already there; use git.")
         if not job.worktree_path and not home.worktree(worktree_id).exists():
             raise Refused(f"{job.id} ended before it had a worktree; `coding-jobs resume {job.id}` starts it.")
-        result = Result(api, home, job)
+        result = Result(api, home, job, is_held=True)
         if not as_it_is:
             result.make_whole()
         yield result, lock

@@ -43,14 +43,18 @@ def as_it_stands(api: Api, home: Home, job: Json) -> Json:
     except CodingJobsError:
         return {}
     facts = {"changes": finding.changes.model_dump(), "is_landed": finding.is_landed and bool(job["changes"]["files"])}
-    return {} if finding.problem else {**facts, "left_out": finding.left_out, "conflicts": finding.conflicts}
+    return (
+        {}
+        if finding.problem
+        else {**facts, "is_edited": finding.is_edited, "left_out": finding.left_out, "conflicts": finding.conflicts}
+    )
 
 
 def remarks(job: Json) -> list[str]:
     """Also for a job that git has not been asked about."""
     found: Json = dict.fromkeys(FACTS) | job
     said = [
-        found["problem"],
+        found["problem"] and found["problem"].rstrip("."),
         found["status"] != "succeeded" and found["status"],
         found["conflicts"] and f"conflicts with {found['target']} in {name_files(found['conflicts'])}",
         found["conflicts_with"] and f"conflicts with {name_files(found['conflicts_with'])}",

@@ -1,6 +1,7 @@
 """A branch that results land on, and whether it may move."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from coding_jobs.landing.moves import Move
 from coding_jobs.models import Root
 from coding_jobs.workspace.combining import name_files
 from coding_jobs.workspace.unfinished import how_to_end, unfinished_in, unfinished_on
+
+_MOST_NAMED_FILES = 100
 
 
 @dataclass
@@ -68,11 +71,24 @@ class Target:
         landing = dict(zip(fields[1::2], fields[::2], strict=True))
         status = checkout.paths("status", "--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules=all")
         found = [entry[3:] for entry in status if entry[3:] in landing or "U" in entry[:2] or entry[:2] in ("AA", "DD")]
+        found += _edited_unseen(checkout, landing)
         # The status leaves out ignored files, and says nothing of a file where a folder must go, or the reverse.
         leaving = {path.casefold() for path, kind in landing.items() if kind == "D"}
         for path in (path for path, kind in landing.items() if kind == "A"):
             found += [file for file in _obstacles(checkout.cwd, path) if file.casefold() not in leaving]
         return list(dict.fromkeys(found))
+
+
+def _edited_unseen(checkout: Git, paths: Collection[str]) -> list[str]:
+    """Among those that the user has told git not to look at, with --skip-worktree or --assume-unchanged."""
+    named = list(paths) if len(paths) <= _MOST_NAMED_FILES else []
+    entries = checkout.paths("--literal-pathspecs", "ls-files", "-z", "-v", "--stage", "--", *named) if paths else []
+    hidden = (entry.partition("\t") for entry in entries if not entry.startswith("H"))
+    return [
+        path
+        for facts, _, path in hidden
+        if path in paths and (checkout.cwd / path).is_file() and checkout("hash-object", "--", path) not in facts
+    ]
 
 
 def _obstacles(top: Path, path: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Merging commits without a checkout."""
 
+import re
 import subprocess
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,7 +11,8 @@ from coding_jobs.models import Job, Root
 from coding_jobs.text import one_line
 from coding_jobs.workspace.attributes import with_attributes_of
 
-LANDED_TRAILER = "Coding-Jobs-Commit"
+LANDED_TRAILER, WITHOUT_TRAILER = "Coding-Jobs-Commit", "Coding-Jobs-Without"
+_COMMIT_ID = re.compile(r"\b(?:[0-9a-f]{64}|[0-9a-f]{40})\b")
 
 
 class Merge(NamedTuple):
@@ -27,22 +29,53 @@ def name_files(paths: Sequence[str]) -> str:
     return ", ".join(one_line(path, 120) for path in paths[:5]) + more
 
 
-def squashed_in(repository: Git, *revisions: str) -> list[str]:
-    """A squash leaves no trace in the history, so a trailer says which commit it stands for. Newest first."""
-    trailers = f"--format=%(trailers:key={LANDED_TRAILER},valueonly)"
+class Squash(NamedTuple):
+    """A squash leaves no trace in the history, so its trailers say what it stands for."""
+
+    commit: str
+    without: list[str]  # commits in that one's history whose changes did not come along
+
+
+def squashed_in(repository: Git, *revisions: str) -> list[Squash]:
+    """Newest first."""
+    fields = "|".join(f"%(trailers:key={key},valueonly,separator=%x20)" for key in (LANDED_TRAILER, WITHOUT_TRAILER))
+    lines = repository("log", "--no-show-signature", f"--format={fields}", *revisions, "--").split("\n")
     return [
-        word for word in repository("log", "--no-show-signature", trailers, *revisions, "--").split() if word.isalnum()
+        Squash(commit, _COMMIT_ID.findall(without))
+        for commits, _, without in (line.partition("|") for line in lines)
+        for commit in _COMMIT_ID.findall(commits)
     ]
+
+
+def _sharing_work(repository: Git, squashes: list[Squash], ours: str, theirs: str) -> list[str]:
+    """The commits of those that have landed some of `theirs`. One that merely started from it has not."""
+    asked = "".join(f"{name}\n" for name in (theirs, f"^{ours}", *(squash.commit for squash in squashes)))
+    listing = repository("rev-list", "--parents", "--ignore-missing", "--stdin", feed=asked)
+    parents = {commit: rest for commit, *rest in map(str.split, listing.splitlines())}
+
+    def history(*commits: str) -> set[str]:
+        found, waiting = set(), list(commits)
+        while waiting:
+            if (commit := waiting.pop()) in parents and commit not in found:
+                found.add(commit)
+                waiting += parents[commit]
+        return found
+
+    unlanded = history(theirs)
+    return [commit for commit, without in squashes if unlanded & (history(commit) - history(*without))]
 
 
 def stand_in(repository: Git, ours: str, theirs: str, already_had: Sequence[str]) -> str:
     """`ours`, with a history in which it has what it has had. Those commits' changes then do not come along again."""
-    if named := squashed_in(repository, ours, *already_had, "--not", theirs):
-        kinds = repository("cat-file", "--batch-check=%(objectname) %(objecttype)", feed="\n".join(named) + "\n")
-        already_had = [*already_had, *(line.split()[0] for line in kinds.splitlines() if line.endswith(" commit"))]
-    if not already_had:
+    if squashes := squashed_in(repository, ours, *already_had, "--not", theirs):
+        already_had = [*already_had, *_sharing_work(repository, squashes, ours, theirs)]
+    return having(repository, ours, already_had)
+
+
+def having(repository: Git, ours: str, commits: Sequence[str]) -> str:
+    if not commits:
         return ours
-    return repository.commit(f"{ours}^{{tree}}", [ours, *already_had], "A stand-in that sets the merge base")
+    return repository.commit(f"{ours}^{{tree}}", [ours, *commits], "A stand-in that sets the merge base")
 
 
 def merge_each(repository: Git, pairs: Sequence[tuple[str, str]], attributes_from: str) -> list[Merge]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from coding_jobs.disk import replace_file
@@ -32,6 +32,11 @@ class Generated:
     def set_changes(self, paths: Iterable[str]) -> None:
         if (changes := {path: fingerprint(self._top / path) for path in paths}) != self.changes:
             self.changes = changes
+            self._save()
+
+    def drop_changes(self, paths: Collection[str]) -> None:
+        if dropped := self.changes.keys() & paths:
+            self.changes = {path: known for path, known in self.changes.items() if path not in dropped}
             self._save()
 
     def add_loose(self, paths: set[str]) -> None:

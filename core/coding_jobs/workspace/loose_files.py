@@ -69,13 +69,19 @@ def copy_included(users_checkout: Path, paths: list[str], worktree: Worktree, dr
     return copied
 
 
+def displaced(keeping: Path) -> Path:
+    """Older copies, which never go back: under another name, no ignore rule would keep them out of a commit."""
+    return keeping.with_suffix(".displaced")
+
+
 def keep(files: list[Path], top: Path, keeping: Path) -> None:
     """Move these out of `top`, which may be on another disk."""
     for file in files:
         (kept := keeping / file.relative_to(top)).parent.mkdir(parents=True, exist_ok=True)
         # From an earlier removal, and its place was taken when it should have gone back.
         if os.path.lexists(kept) and not _is_copy(file, kept):
-            kept.rename(f"{kept}.{os.urandom(4).hex()}")
+            displaced(keeping).mkdir(exist_ok=True)
+            kept.rename(displaced(keeping) / f"{kept.name}.{os.urandom(4).hex()}")
         _move(file, kept, keeping.with_suffix(".draft"))
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from coding_jobs.confinement.filters import with_filters_confined
 from coding_jobs.disk import remove_folder, replace_file
 from coding_jobs.errors import Refused
-from coding_jobs.git import GITLINK, Git, GitError
+from coding_jobs.git import GITLINK, NO_FILE, Git, GitError
 from coding_jobs.git.intents import Intent
 from coding_jobs.git.left_out import LeftOut, ignored_among
 from coding_jobs.git.links import Links
@@ -112,21 +112,37 @@ class Worktree:
             if file.name.startswith(("index", "sharedindex.", "coding-jobs-")):
                 file.rename(self.admin_dir / file.name)
         Registration(self._home, self.repository, self.git_dir, spares_admin_dir).remove()
+        self.keep_notes()
 
-    def reconnect(self, head: Head, fill_in: bool) -> list[str]:
-        """For a folder that git no longer knows. With `fill_in`, returns the files that it lacked and has again."""
+    def reconnect(self, head: Head, last: str | None) -> list[str]:
+        """For a folder that git no longer knows, and that was last seen at the commit `last`, if that is still there.
+
+        Returns the files that it lacked or had in an outdated form, and has again.
+        """
         was_known = (self.admin_dir / "HEAD").exists()
         if not was_known:
             self.registration.attach(self.path, head)
             self.bring_notes_back()
         with self._aside() as (git, index):
+            if last and last != head.commit:
+                self._remove_outdated(git, index, last)
             git("read-tree", "HEAD")
             with self._filtered(git, index, writes=True) as files:
-                if fill_in and was_known:  # its checkout never ended, so some files may be cut short
+                if last and was_known:  # its checkout never ended, so some files may be cut short
                     remove_what_git_wrote(files, git.changes("HEAD", git("hash-object", "-t", "tree", os.devnull)))
-                written = write_missing(files) if fill_in else []
+                written = write_missing(files) if last else []
         self.git("read-tree", "HEAD")  # last, since the index says that it is whole
         return written
+
+    def _remove_outdated(self, git: Git, index: Path, last: str) -> None:
+        """The branch was free meanwhile. Files that have not followed it would undo what was committed to it."""
+        git("read-tree", last)
+        with self._filtered(git, index) as files:
+            files.ask("update-index", "-q", "--ignore-submodules", "--refresh")
+            edited = set(files.paths("diff-files", "-z", "--name-only", "--ignore-submodules"))
+        for change in git.changes(last, "HEAD"):
+            if change.old_mode not in (NO_FILE, GITLINK) and change.path not in edited:
+                (self.path / change.path).unlink()
 
     def _notes(self) -> list[tuple[Path, Path]]:
         """Each with the place of its copy, which outlasts git's folder for this checkout."""
@@ -180,8 +196,7 @@ class Worktree:
         (self.admin_dir / "index.lock").unlink(missing_ok=True)
         found = self._stage(self.git, self._index, with_ignored=True)
         self.remove_placeholders(found)
-        generated = self.generated()
-        generated.set_changes(generated.changes.keys() - set(found.changed))  # the agent's from now on
+        self.generated().drop_changes(found.changed)  # the agent's from now on
         self.keep_notes()
         is_branch = ref.startswith("refs/heads/")
         has_switched = is_branch and found.branch != ref.removeprefix("refs/heads/")

@@ -26,7 +26,7 @@ _FILES_IN_A_PAGE = 200
 class Diff(BaseModel):
     snapshot: str = Field(description="Names these changes in the routes below, for an hour.")
     changes: Changes
-    note: str | None = Field(None, description="Set if this is not what a merge would change.")
+    note: str | None = Field(None, description="What else there is to know, as that it conflicts.")
 
 
 class FilePage(BaseModel):

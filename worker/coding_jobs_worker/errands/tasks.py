@@ -65,10 +65,9 @@ def _locate(api: Api, task: Locate) -> Json:
 
 def _merge(api: Api, home: Home, task: Action, outcome: Outcome) -> None:
     def confirm(doubt: str) -> None:
-        if not task.yes:
-            raise NeedsConfirmation(doubt)
+        raise NeedsConfirmation(doubt)
 
-    options = MergeOptions(task.into, task.squash, task.verify, task.keep, commits=task.commits)
+    options = MergeOptions(task.into, task.squash, task.verify, task.keep, commits=task.commits, yes=task.yes)
     run = MergeRun(api, home, options, outcome.said.append, confirm)
     try:
         resolving = run.merge(task.ids, resolve=task.action == "resolve")
