@@ -173,7 +173,7 @@ class History:
         pick, word = self.random.choice, self.random.randrange(10**6)
         name = f"f{self.random.randrange(7)}"
         edits = [f"test ! -f {name} || sed -i --follow-symlinks '{self.random.randrange(1, 21)}s/$/{word}/' {name}"] * 5
-        edits += [f"rm -f {name}", f"rm -f {name}; echo {word} > {name}", f"touch n{word}", f"ln -s f0 l{word}"]
+        edits += [f"rm -f {name}", f"rm -f {name}; echo {word} > {name}", f"touch n{word}", f"ln -sf f0 l{word}"]
         edits += [f"test ! -f {name} || chmod +x {name}", f"test ! -f {name} || mv {name} r{word}"]
         return "; ".join(pick(edits) for _ in range(pick([1, 1, 2])))
 
