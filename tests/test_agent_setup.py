@@ -160,6 +160,16 @@ def test_the_users_deny_rules_hold(machine, model, name):
     assert machine.changed_files(machine.run("Go", agent=name)) == ["other"]
 
 
+def test_claude_codes_deny_rules_in_the_checkout_hold_though_they_are_local_or_linked(machine, model):
+    need("claude", "bwrap", "socat")
+    write_files(machine.folder, {"shared.json": json.dumps({"permissions": {"deny": ["Bash(ln *)"]}})})
+    local = {"permissions": {"deny": ["Bash(install *)"]}}
+    write_files(machine.repo, {".claude/settings.local.json": json.dumps(local)})
+    (machine.repo / ".claude/settings.json").symlink_to(machine.folder / "shared.json")
+    model.script(Run("install README.md copy"), Run("ln -s README.md link"), Run("cp README.md other"))
+    assert machine.changed_files(machine.run("Go", agent="claude-code")) == ["other"]
+
+
 def test_claude_codes_own_command_timeout_is_longer_than_the_jobs(machine, model):
     need("claude", "bwrap", "socat")
     machine.run("Go", "--timeout", "2h", agent="claude-code")

@@ -149,7 +149,8 @@ class ClaudeCodeSetup(CliSetup):
                 hooks.setdefault(event, []).extend(matchers)
         for source in self._assignment.trusts(self._launch.allow_rules):
             allowed = allowed + sources[source].get("permissions", {}).get("allow", [])
-        denied = [rule for source in sources.values() for rule in source.get("permissions", {}).get("deny", [])]
+        denying = [*sources.values(), *self._checkout_settings()]
+        denied = [rule for source in denying for rule in source.get("permissions", {}).get("deny", [])]
         permissions = {"allow": allowed, "deny": denied}
         if self._job.permission_level != "full":
             denied += [
@@ -211,6 +212,16 @@ class ClaudeCodeSetup(CliSetup):
         for source in (self._repository_file(".mcp.json"), state, for_repository):
             known |= source.get("mcpServers", {})
         return {name: known[name] for name in names if name in known}
+
+    def _checkout_settings(self) -> list[dict[str, Any]]:
+        """As they are in the user's checkout, tracked or not, if that is on this machine. Only their denials count."""
+        folder, found = Path(self._job.roots[0].repo, ".claude"), []
+        for name in ("settings.json", "settings.local.json"):
+            try:
+                found.append(read_json_settings(folder / name))
+            except Refused as error:
+                self._assignment.progress.warn(f"Deny rules may be missing: {error}")
+        return found
 
     def _repository_file(self, name: str) -> dict[str, Any]:
         """From the base commit: the copy in the worktree is the agent's to edit."""
