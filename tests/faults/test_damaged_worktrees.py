@@ -32,6 +32,7 @@ def test_a_merge_says_when_it_waits_for_another_and_a_killed_one_leaves_no_scrat
     killed.kill()
     killed.communicate()
     assert "merged into main" in waiting.communicate()[0]
+    machine.cli("list")
     assert [line.split()[0] for line in machine.git("worktree", "list").splitlines()[1:]] == [first["worktree_path"]]
 
 
