@@ -47,6 +47,14 @@ def remove_folder(folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def remove_file_or_folder(path: Path) -> None:
+    """A link goes, and not what it leads to."""
+    if path.is_dir() and not path.is_symlink():
+        remove_folder(path)
+    else:
+        path.unlink()
+
+
 def replace_file(path: Path, content: bytes) -> None:
     """Neither a kill nor a full disk leaves it half written. For one writer at a time."""
     (draft := path.with_name(f"{path.name}.new")).write_bytes(content)

@@ -146,6 +146,10 @@ class Git:
     def has_commit(self, commit: str) -> bool:
         return bool(self.resolve(f"{commit}^{{commit}}"))
 
+    def has_whole_commit(self, commit: str) -> bool:
+        """With all that it needs: a push or a fetch that is killed can leave a commit without its files."""
+        return self.try_to("rev-list", "--objects", "--quiet", f"{commit}^{{commit}}", "--not", "--all") is not None
+
     def is_ancestor(self, one: str, other: str) -> bool:
         return self.ask("merge-base", "--is-ancestor", one, other) is not None
 

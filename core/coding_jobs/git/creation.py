@@ -8,6 +8,7 @@ from coding_jobs.errors import Refused
 from coding_jobs.git import GitError
 from coding_jobs.git.registration import BranchHasMoved, Head
 from coding_jobs.git.removal import set_aside
+from coding_jobs.home import Home
 from coding_jobs.models import Root
 from coding_jobs.workspace import loose_files
 from coding_jobs.workspace.submodules import gitlink
@@ -35,6 +36,11 @@ def prepare(workspace: Workspace, say: Tell = lambda _: None, warn: Tell = lambd
         root.path = str(workspace.worktree(root).path)
 
 
+def require_worktrees_folder(home: Home) -> None:
+    if not home.worktrees.is_dir():
+        raise Refused(f"{home.worktrees} is not there; bring that folder or its disk back.")
+
+
 def parent_of(workspace: Workspace, root: Root, module: Worktree) -> tuple[Worktree, str]:
     """The checkout that has this submodule, and its path there."""
     parent = next(each for each in workspace.checkouts(root) if each.path in module.path.parents)
@@ -52,8 +58,7 @@ class Creation:
 
     def complete(self, roots: list[Root]) -> None:
         workspace, home = self._workspace, self._workspace.home
-        if not home.worktrees.is_dir():
-            raise Refused(f"{home.worktrees} is not there; bring that folder or its disk back.")
+        require_worktrees_folder(home)
         with workspace.intent("folder").recorded():
             if not self._spare_id and not all(map(self._can_go_on_in, roots)):
                 place = set_aside(workspace)

@@ -4,7 +4,7 @@ import os
 from functools import partial
 from pathlib import Path
 
-from coding_jobs.disk import remove_folder
+from coding_jobs.disk import remove_file_or_folder
 from coding_jobs.errors import Refused
 from coding_jobs.git.intents import Intent, forget_intents
 from coding_jobs.home import Home
@@ -75,7 +75,7 @@ def unregister(workspace: Workspace) -> None:
 def delete_unfinished(home: Home, worktree_id: str) -> None:
     """The caller has that worktree's intent for its folder."""
     for path in home.unfinished.glob(f"{worktree_id}*"):
-        remove_folder(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+        remove_file_or_folder(path)
 
 
 def delete_all_unfinished(home: Home) -> None:

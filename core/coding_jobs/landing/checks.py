@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -99,6 +100,13 @@ class Scratch:
         self._in_use = ExitStack()
         self._changed_since_setup: set[str] = set()
 
+    @cached_property
+    def _template(self) -> Job:
+        """Only once a hook or check needs it, since it reads the settings."""
+        jobs, last = self._jobs, self._jobs[-1]
+        template = {"id": f"{last.id}-merge", "roots": self._roots, "sandbox": _confinement(self._home, jobs)}
+        return last.model_copy(update={**template, "env": sorted({name for job in jobs for name in job.env})})
+
     def close(self) -> None:
         self._in_use.close()
 
@@ -163,11 +171,7 @@ class Scratch:
         return worktree
 
     def _at(self, commits: list[str]) -> Job:
-        jobs, last = self._jobs, self._jobs[-1]
-        template = {"id": f"{last.id}-merge", "roots": self._roots, "sandbox": _confinement(self._home, jobs)}
-        job = scratch_copy(
-            last.model_copy(update={**template, "env": sorted({n for j in jobs for n in j.env})}), commits
-        )
+        job = scratch_copy(self._template, commits)
         if job.sandbox != "none" and (problem := sandbox_problem(os.environ["PATH"], strict=job.sandbox == "strict")):
             raise Refused(f"Hooks and checks cannot run without a sandbox: {problem}, or skip them with --no-verify.")
         if not (self._workspace and self._move(self._workspace, commits)):

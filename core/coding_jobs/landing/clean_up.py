@@ -64,7 +64,8 @@ def dismiss(api: Api, home: Home, named: str) -> Json:
 def restore(result: Result, warn: list[str]) -> None:
     prepare(result.workspace, warn=warn.append)
     result.save()
-    result.record(in_review=result.job.has_loose_work or (result.may_have_work and not result.job.merged))
+    has_commits = any(root.commit not in (None, root.base) for root in result.roots)
+    result.record(in_review=result.job.has_loose_work or (has_commits and not result.job.merged))
 
 
 def collect(api: Api, home: Home, settings: Settings, dry_run: bool) -> Iterator[Removal]:

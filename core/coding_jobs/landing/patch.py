@@ -20,8 +20,7 @@ class Patch:
             job = Job.model_validate(api.worktree(job.id))
         self._result = result = to_look_at(api, home, job)
         self.job = result.job
-        for root in result.roots:
-            result.repository(root)  # says so if it is gone
+        result.require_repositories()
         self.previews = result.previews(result.workspace.look().tips, into)
         caveats = list(dict.fromkeys(each.caveat for each in self.previews if each.caveat))
         notes = [f"These are the job's own changes, since {' and '.join(caveats)}."] if caveats else []

@@ -99,16 +99,13 @@ class Push:
         ref = f"refs/heads/{branch}"
         try:
             lines = map(str.split, self._git("ls-remote", "--", remote, ref).splitlines())
-            if (commit := next((commit for commit, name in lines if name == ref), None)) and not self._has(commit):
+            commit = next((commit for commit, name in lines if name == ref), None)
+            if commit and not self._repository.has_whole_commit(commit):
                 plain = ["--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--refmap="]
                 transfer(self._git, ["fetch", *plain, "--", remote, ref], self._result.api.report)
         except GitError as error:
             raise Refused(f"Cannot fetch {branch} from {remote}: {one_line(str(error), 400)}") from None
         return commit
-
-    def _has(self, commit: str) -> bool:
-        """With all that it needs: a fetch that is killed can leave a commit without its files."""
-        return self._repository.try_to("rev-list", "--objects", "--quiet", commit, "--not", "--all") is not None
 
     def _onto(self, commit: str) -> WouldLand:
         """What the user's own target has is not the job's to push, whether the remote has it or not."""

@@ -16,7 +16,7 @@ from coding_jobs.exchange.remote import Remote
 from coding_jobs.exchange.urls import check_out_url
 from coding_jobs.exchange.work import fetch_work, send_work, take_in, tips
 from coding_jobs.git import Git, left_out
-from coding_jobs.git.creation import LostCommit, prepare
+from coding_jobs.git.creation import LostCommit, prepare, require_worktrees_folder
 from coding_jobs.git.intents import Intent
 from coding_jobs.git.recovery import recover
 from coding_jobs.home import Home
@@ -80,6 +80,10 @@ class Result:
             )
         return self.workspace.repository(root)
 
+    def require_repositories(self) -> None:
+        for root in self.roots:
+            self.repository(root)
+
     def target(self, root: Root, into: str | None) -> tuple[str, str]:
         """The branch that this lands on, and its commit."""
         if not (branch := into or root.target):
@@ -116,10 +120,9 @@ class Result:
 
     def make_whole(self) -> None:
         """The caller holds the worktree."""
-        for root in self.roots:
-            self.repository(root)
-        if not self.workspace.is_users_own and not self._home.worktrees.is_dir():
-            raise Refused(f"{self._home.worktrees} is not there; bring that folder or its disk back.")
+        self.require_repositories()
+        if not self.workspace.is_users_own:
+            require_worktrees_folder(self._home)
         recover(self.workspace, self.warn)
         if not self.job.worktree_path:  # its runner made the folder, and the record never heard of that
             prepare(self.workspace, warn=self.warn)
@@ -133,10 +136,6 @@ class Result:
         for root in self.roots:
             self.target(root, into) if into else self.repository(root)  # each says so if that is not there
         return [preview(self.workspace, root, tip, into) for root, tip in zip(self.roots, tips, strict=True)]
-
-    @property
-    def may_have_work(self) -> bool:
-        return self.job.has_loose_work or any(root.commit not in (None, root.base) for root in self.roots)
 
     def save(self) -> bool:
         """Commit what the user has edited since the job ended, and update the record. True if there was any."""

@@ -39,8 +39,7 @@ def inspect(result: Result) -> Finding:
     job = result.job
     finding = Finding(result, job.changes, tips(job.roots), left_out=job.left_out)
     try:
-        for root in result.roots:
-            result.repository(root)
+        result.require_repositories()
         result.workspace.require_settled()
         finding.commits, loose = result.workspace.look(with_ignored=True)
         previews = result.previews(finding.commits)

@@ -23,7 +23,7 @@ def submodule_spans(result: Result, root: Root, before: str, after: str) -> Iter
         parent = next(span for span in reversed(spans) if module.path.is_relative_to(span.worktree.path))
         path = str(module.path.relative_to(parent.worktree.path))
         old, new = (gitlink(parent.worktree.repository, commit, path) for commit in (parent.before, parent.after))
-        if old and new and all(module.repository.resolve(f"{commit}^{{commit}}") for commit in (old, new)):
+        if old and new and all(map(module.repository.has_commit, (old, new))):
             spans.append(Span(module, old, new))
             yield spans[-1]
 

@@ -67,8 +67,7 @@ class Target:
         return Git(self._place).as_user() if self._place else None
 
     def _in_the_way(self, checkout: Git) -> list[str]:
-        fields = self.repository.paths("diff-tree", "-r", "-z", "--name-status", self.before, self.after)
-        landing = dict(zip(fields[1::2], fields[::2], strict=True))
+        landing = {change.path: change.kind for change in self.repository.changes(self.before, self.after)}
         status = checkout.paths("status", "--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules=all")
         found = [entry[3:] for entry in status if entry[3:] in landing or "U" in entry[:2] or entry[:2] in ("AA", "DD")]
         found += _edited_unseen(checkout, landing)

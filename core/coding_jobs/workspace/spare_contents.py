@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from coding_jobs.disk import remove_folder
+from coding_jobs.disk import remove_file_or_folder
 from coding_jobs.errors import CodingJobsError, Refused
 from coding_jobs.git import GITLINK, OUR_IDENTITY, Git
 from coding_jobs.models import Root
@@ -51,7 +51,7 @@ def _plain(paths: Iterable[str]) -> list[str]:
 def _undo_setup(spare: Workspace) -> None:
     """`creation.prepare` checks its submodules out again."""
     for stray in spare.strays():
-        remove_folder(stray) if stray.is_dir() and not stray.is_symlink() else stray.unlink()
+        remove_file_or_folder(stray)
     for root in spare.roots:
         if not (worktree := spare.worktree(root)).exists:
             raise Refused(f"Setup has replaced the folder {worktree.path}; make it write only inside it.")

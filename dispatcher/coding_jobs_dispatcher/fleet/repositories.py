@@ -45,9 +45,7 @@ class Repository:
         return json.loads(self._names_file.read_bytes()) if self._names_file.exists() else None
 
     def has(self, commit: str) -> bool:
-        """With all that it needs: a push that is killed can leave a commit without its files."""
-        whole = ("rev-list", "--objects", "--quiet", f"{commit}^{{commit}}", "--not", "--all")
-        return self.path.exists() and self._git.try_to(*whole) is not None
+        return self.path.exists() and self._git.has_whole_commit(commit)
 
     def fold_refs(self) -> bool:
         """A push reads every ref. So one hidden commit takes the place of the older ones, and keeps them as parents.
@@ -75,6 +73,5 @@ class Repository:
         return self._git.resolve(f"refs/heads/{branch}") if self.path.exists() else None
 
     def set_tip(self, branch: str, commit: str) -> None:
-        self._git.try_to(
-            "update-ref", f"refs/heads/{branch}", commit
-        )  # fails only where a name is both branch and folder
+        # It fails only where a name is both branch and folder.
+        self._git.try_to("update-ref", f"refs/heads/{branch}", commit)
