@@ -140,7 +140,7 @@ def test_only_a_named_mcp_server_runs_and_no_tool_is_offered_that_cannot_work(ma
     tools = {tool["name"] for group in offered for tool in group.get("functionDeclarations", [group])}
     assert bool(tools & {"task", "invoke_agent"}) == can(agent, SUBAGENTS)
     assert bool(tools & {"question", "ask_user"}) == can(agent, QUESTIONS)
-    assert not tools & {"webfetch", "web_fetch", "enter_plan_mode", "exit_plan_mode"}
+    assert not tools & {"enter_plan_mode", "exit_plan_mode"}
     assert (job["result"], machine.changed_files(job)) == ("Which colour?", [".opencode/plugins/named.js", "a.txt"])
 
 
@@ -150,7 +150,7 @@ def test_plugins_that_cannot_be_hidden_stop_the_job(machine, model, agent):
     assert (
         ".opencode/plugins" in machine.run("Go", agent=agent, env=machine.without_sandbox(), status="failed")["error"]
     )
-    (machine.repo / "opencode.json").symlink_to("/proc/self/cwd/other.json")
+    (machine.repo / "opencode.json").symlink_to("other.json")
     machine.commit({"other.json": "{}"})
     assert "opencode.json" in machine.run("Go", agent=agent, status="failed")["error"]
 
@@ -184,10 +184,10 @@ def test_file_tools_and_commands_do_not_reach_what_the_cli_itself_holds(machine,
     by_tmp = "ln -s /proc/self/environ /tmp/hop; ln -s /tmp/hop indirect"
     api = "curl -s -o /dev/null -w 'api %{http_code}' http://127.0.0.1:4096/session"
     paths = ("README.md", "/proc/self/environ", "direct", "indirect", "sub/a")
-    commands = recorded(f"{links}; {by_tmp}; find {own} {machine.home.sessions} -type f; {api}")
+    commands = recorded(f"{links}; {by_tmp}; find {own} {machine.home.sessions} -type f 2>/dev/null; {api}")
     model.script(Run(commands), *(read(agent, path) for path in paths), Write(".git", "decoy"))
     job = machine.run("Go", agent=agent)
-    assert output_of(job) == ("api 401" if agent == "opencode" else "api 000")
+    assert output_of(job) == "api 000"
     assert "hello" in model.requests[-1].text
     assert "CODING_JOBS_JOB=" not in model.requests[-1].text
     assert "decoy" not in Path(job["worktree_path"], ".git").read_text()

@@ -13,7 +13,7 @@ CLAUDE_LOGIN = {"accessToken": "stored", "refreshToken": "r", "expiresAt": 41024
 
 @pytest.fixture
 def claude(machine, model):
-    need("claude", "bwrap", "socat")
+    need("claude", "bwrap")
     machine.configure(scripted_agents=False)
     machine.env["ANTHROPIC_BASE_URL"] = model.url
     return machine
@@ -113,7 +113,7 @@ def _plant_programs(machine, marks):
 
 @pytest.mark.parametrize("name", ["claude-code", "codex"])
 def test_hooks_and_mcp_servers_run_only_where_named_and_never_under_safe(machine, name):
-    need("claude", "codex", "bwrap", "socat")
+    need("claude", "codex", "bwrap")
     marks = machine.folder / "marks"
     marks.mkdir()
     _plant_programs(machine, marks)
@@ -150,7 +150,7 @@ def test_allow_rules_count_only_where_named(machine, model, name):
 
 @pytest.mark.parametrize("name", ["claude-code", "codex"])
 def test_the_users_deny_rules_hold(machine, model, name):
-    need("claude", "codex", "bwrap", "socat")
+    need("claude", "codex", "bwrap")
     rules = {
         ".claude/settings.json": json.dumps({"permissions": {"deny": ["Bash(install *)"]}}),
         ".codex/rules/default.rules": 'prefix_rule(pattern=["install"], decision="forbidden")\n',
@@ -161,7 +161,7 @@ def test_the_users_deny_rules_hold(machine, model, name):
 
 
 def test_claude_codes_deny_rules_in_the_checkout_hold_though_they_are_local_or_linked(machine, model):
-    need("claude", "bwrap", "socat")
+    need("claude", "bwrap")
     write_files(machine.folder, {"shared.json": json.dumps({"permissions": {"deny": ["Bash(ln *)"]}})})
     local = {"permissions": {"deny": ["Bash(install *)"]}}
     write_files(machine.repo, {".claude/settings.local.json": json.dumps(local)})
@@ -171,6 +171,6 @@ def test_claude_codes_deny_rules_in_the_checkout_hold_though_they_are_local_or_l
 
 
 def test_claude_codes_own_command_timeout_is_longer_than_the_jobs(machine, model):
-    need("claude", "bwrap", "socat")
+    need("claude", "bwrap")
     machine.run("Go", "--timeout", "2h", agent="claude-code")
     assert "7260000" in model.requests[0].text  # the limit as the CLI describes its shell tool to the model

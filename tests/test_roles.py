@@ -170,11 +170,13 @@ def test_a_bad_schema_is_bad_input(machine, text, cause):
 @pytest.mark.parametrize("agent", ["claude-code"], indirect=True)
 def test_claude_codes_subagents_are_labelled_steps(machine, model, agent):
     delegate = Call("Agent", {"description": "survey", "prompt": "Look around", "subagent_type": "general-purpose"})
-    model.script(delegate, Run("echo looked"), Say("Nothing odd."), Say("All clear."))
+    steps = iter([Run("sleep 1; echo looked"), Say("Nothing odd.")])  # it ends after the main agent's first answer
+    model.intercept = lambda request: next(steps) if "Check it" not in str(request.body["messages"]) else None
+    model.script(delegate, Say("I wait."), Say("All clear."))
     job = machine.run("Check it", agent=agent)
-    assert {"[survey] $ echo looked", "[survey] looked"} <= set(job["tail"])
+    assert {"[survey] $ sleep 1; echo looked", "[survey] looked"} <= set(job["tail"])
     assert "[survey] finished: Nothing odd." in machine.log(job["id"])
-    assert (job["result"], job["usage"]["input_tokens"]) == ("All clear.", 4000)
+    assert (job["result"], job["usage"]["input_tokens"]) == ("All clear.", 5000)
 
 
 @pytest.mark.parametrize("agent", ["codex"], indirect=True)

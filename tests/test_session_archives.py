@@ -29,7 +29,7 @@ class Place:
         unused = dict.fromkeys(["id", "first_id", "name", "prompt", "created_at"], "any")
         job = Job(**unused, agent=agent, worktree_id="wt_1", session_id=OURS, sandbox=sandbox, timeout=1, roots=[root])
         launch = Launch(driver=agent, argv=[], environment={}, config_dir=self.users)
-        plan = Plan.joined(Brief.from_settings(Settings()), Fitting.of(agent, launch, Settings(), {}))
+        plan = Plan.joined(Brief.from_settings(Settings()), Fitting.of(job, launch, Settings(), {}))
         self._arguments = (self.home, job, plan)
         self.archive = folder.parent / "session.zip"
 

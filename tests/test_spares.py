@@ -150,9 +150,10 @@ def order():
     root = Root(repo="/r", git_dir="/r/.git", admin_dir="/r/.git/w", submitted="0" * 40, base="0" * 40, branch="b")
     ids = dict.fromkeys(["id", "first_id", "worktree_id", "name", "prompt", "agent"], "x")
     launch = Launch(driver="command", argv=[], environment={"KEY": "agents-key"}, hidden_variables=["KEY"])
-    plan = Plan.joined(Brief.from_settings(Settings()), Fitting.of("x", launch, Settings(), {"PATH": "/bin"}))
+    job = Job(**ids, timeout=1, created_at=now(), roots=[root])
+    plan = Plan.joined(Brief.from_settings(Settings()), Fitting.of(job, launch, Settings(), {"PATH": "/bin"}))
     plan.passed_variables = {"TOKEN": "a", "KEY": "agents-key"}
-    return Order.like(Job(**ids, timeout=1, created_at=now(), roots=[root]), plan)
+    return Order.like(job, plan)
 
 
 def test_only_a_like_job_fits_a_spare(order):

@@ -34,6 +34,7 @@ _COMMANDS = {
         "approve": ("control:approve", "Approve a job's request."),
         "deny": ("control:deny", "Deny a job's request. The job goes on without it."),
         "answer": ("control:answer", "Answer a job's question."),
+        "allow": ("allow:allow", "Open what a job was denied for its repository, and resume it."),
         "lift": ("control:lift", "Let the jobs that a usage limit or an expired login holds try again now."),
     },
     "Chats": {

@@ -10,6 +10,7 @@ from coding_jobs.git import ASK_COMMON_DIR, Git, GitError
 from coding_jobs.text import read_user_file
 
 REPO_SETTINGS_FILE = ".coding-jobs.toml"
+_MOST_NAMED = 30
 
 
 class Checkout(NamedTuple):
@@ -66,23 +67,34 @@ class Checkout(NamedTuple):
             return bool(status.communicate()[0])
 
     def snapshot(self) -> tuple[str, list[str]]:
-        """A commit of the files as the user sees them, and what it leaves out."""
+        """A commit of the files as the user sees them, and notes on the new files that it takes and leaves."""
         import shutil
         import tempfile
 
-        from coding_jobs.workspace.staging import stage
+        from coding_jobs.confinement.secrets import looks_like_key_file
+        from coding_jobs.workspace.combining import name_files
+        from coding_jobs.workspace.loose_files import INCLUDE_FILE, named_to_include
+        from coding_jobs.workspace.staging import in_dependency_folders, stage
 
         with tempfile.TemporaryDirectory() as folder:
             git = Git(self.repo).with_index(Path(folder, "index"))
             if (self.own_git_dir / "index").exists():
                 shutil.copy2(self.own_git_dir / "index", folder)
-            found = stage(git)
-            left_out = list(map(str, found.left_out))
+            untracked = git.paths("ls-files", "-z", "--others", "--exclude-standard")
+            keys = [path for path in untracked if looks_like_key_file(Path(path).name)]
+            keys = sorted({*keys} - {*named_to_include(git)} - {*in_dependency_folders(git, keys)}) if keys else []
+            found = stage(git, withheld=keys)
+            notes = [f"--dirty leaves out {each}." for each in found.left_out]
+            if keys:
+                how = f"name a file in {INCLUDE_FILE} to give it to jobs"
+                notes.append(f"--dirty leaves out what looks like a secret: {name_files(keys, _MOST_NAMED)}; {how}.")
+            if taken := sorted(set(untracked) & set(found.to_store)):
+                notes.append(f"--dirty takes these untracked files: {name_files(taken, _MOST_NAMED)}.")
             if not found.changed:
-                return self.base, left_out
+                return self.base, notes
             commit = git.commit(git("write-tree"), [self.base], "Uncommitted changes at the job's start")
         git("update-ref", f"refs/coding-jobs/snapshots/{commit}", commit)  # a queued job has no branch to keep it yet
-        return commit, left_out
+        return commit, notes
 
 
 def is_url(text: str) -> bool:

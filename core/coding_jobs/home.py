@@ -26,6 +26,7 @@ class Home:
         self.caches = data / "caches"
         self.scratch = data / "scratch"
         self.sessions = data / "sessions"
+        self.private_git = data / "git"  # for each checkout, the git directory that its commands have
         self.kept = data / "kept"  # what removed worktrees held outside git
         self.modules = data / "modules"  # submodules that the user has not checked out
         self.repositories = data / "repositories"  # bare copies of those that lie elsewhere

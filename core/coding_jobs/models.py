@@ -85,6 +85,13 @@ class Request(BaseModel):
     created_at: str
 
 
+class Blocked(BaseModel):
+    """The entry of config.toml that would have let a job do something."""
+
+    setting: Literal["allowed_hosts", "readable", "writable"]
+    entry: str
+
+
 class Order(BaseModel):
     """What a job is told from outside."""
 
@@ -231,6 +238,9 @@ class Job(BaseModel):
     request: Request | None = None
     open_question: tuple[str, list[str]] | None = None  # asked without waiting; a request once the turn ends
     denied: list[str] = []
+    blocked: list[Blocked] = []  # those of them that `allow` can open
+    loaded: dict[str, list[str]] = {}  # of the user's own skills, instructions and so on, by kind
+    left_off: list[str] = []  # their hooks and MCP servers that config.toml does not name
     left_out: list[str] = []
     has_loose_work: bool = False  # some of `left_out` cannot be made again
     warnings: list[str] = []

@@ -7,9 +7,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from coding_jobs.credentials import Needs
-from coding_jobs.models import CredentialKind
+from coding_jobs.deny_rules import DenyRules
+from coding_jobs.models import CredentialKind, Job
 from coding_jobs.roles.catalog import Role
-from coding_jobs.settings import AgentSettings, Limits, Settings
+from coding_jobs.settings import AgentSettings, Limits, Opened, Settings
 from coding_jobs.spec import Profile
 
 JOB_VARIABLE = "CODING_JOBS_JOB"  # in the environment of every process of a job
@@ -25,6 +26,7 @@ class Launch(BaseModel):
     argv: list[str]
     environment: dict[str, str]
     config_dir: Path | None = None  # the CLI's own folder: its settings, stored login and sessions
+    settings_dir: Path | None = None  # where the machine's user has their skills and rules for it
     credential: CredentialKind = "none"
     is_users_own: bool = False  # the credential is the job's owner's, not the machine's
     own_files: dict[str, str] = {}  # then, the settings for the HOME that its CLI has here
@@ -32,6 +34,7 @@ class Launch(BaseModel):
     cli_settings: dict[str, Any] = {}  # for a CLI that gets these in place of the user's settings files
     hidden_variables: list[str] = []  # the CLI needs them; its commands must not see them
     provider_folders: list[Path] = []  # likewise
+    operators_secrets: list[str] = []  # variables of extra_env that a member's commands must not see
     endpoints: list[str] = []  # the URLs that the CLI needs for its model
     secrets: list[str] = []
     hooks: list[str] = []
@@ -64,9 +67,11 @@ class Fitting(BaseModel):
     host_environment: dict[str, str]  # the user's own, for what we run on their behalf, such as git
 
     @classmethod
-    def of(cls, agent: str, launch: Launch, settings: Settings, host_environment: dict[str, str]) -> "Fitting":
-        configured = settings.agents.get(agent, AgentSettings())
-        opened = {name: getattr(settings, name) for name in Access.model_fields if name in Settings.model_fields}
+    def of(cls, job: Job, launch: Launch, settings: Settings, host_environment: dict[str, str]) -> "Fitting":
+        configured = settings.agents.get(job.agent, AgentSettings())
+        # A member can give their repository any name.
+        tables = [settings, *([] if job.by_member else settings.tables_of(job.repo, host_environment.get("HOME", "~")))]
+        opened = {name: [entry for each in tables for entry in getattr(each, name)] for name in Opened.model_fields}
         access = Access(**opened, allowed_egress=configured.allowed_egress)
         return cls(launch=launch, access=access, limits=configured.limits, host_environment=host_environment)
 
@@ -88,6 +93,7 @@ class Brief(BaseModel):
     confined: bool = False  # it must have a sandbox, whatever the worker's config.toml says
     passed_variables: dict[str, str] = {}
     role: Role | None = None
+    deny_rules: list[DenyRules] = []  # from the submitter's machine, if the job travels
     output_schema: dict[str, Any] | None = None
     message: str = ""  # empty: the job's prompt
     recap: str | None = None  # replaces `message` if the job's session turns out not to be resumable

@@ -1,5 +1,6 @@
 """config.toml, the repository's .coding-jobs.toml, and the variables that override them."""
 
+import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping
@@ -51,6 +52,11 @@ def _absolute(path: str) -> str:
 
 Hosts = list[Annotated[str, AfterValidator(_host)]]
 Paths = list[Annotated[str, AfterValidator(_absolute)]]
+
+
+def names_repository(name: str, repo: str, user_home: str) -> bool:
+    path = user_home + name[1:] if name.startswith("~/") else name
+    return name == repo or (path.startswith("/") and os.path.realpath(path) == repo)
 
 
 class Limits(Strict):
@@ -124,7 +130,15 @@ class Budget(Strict):
     daily_max_tokens: int | None = Field(None, gt=0)
 
 
-class Settings(RepoSettings, Budget):
+class Opened(Strict):
+    """In a job's confinement."""
+
+    allowed_hosts: Hosts = []
+    writable: Paths = []
+    readable: Paths = []
+
+
+class Settings(RepoSettings, Budget, Opened):
     max_concurrent: int = Field(2, ge=1, le=MAX_SLOTS)
     max_timeout: Duration = 8 * 3600
     stall_timeout: Duration = 600
@@ -148,9 +162,7 @@ class Settings(RepoSettings, Budget):
     spares: int = Field(1, ge=0, le=16)
     allow_full: bool = False
     sandbox: Annotated[Profile, AnyCase] = "auto"
-    allowed_hosts: Hosts = []
-    writable: Paths = []
-    readable: Paths = []
+    repos: dict[str, Opened] = {}  # by the path of a checkout, or by a URL
     default_notify: list[Word] = []
     notify: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], ChannelSettings] = {}
     agents: dict[str, AgentSettings] = {}
@@ -162,6 +174,9 @@ class Settings(RepoSettings, Budget):
         if len(lowered) < len(entries):
             raise ValueError("two names differ only in letter case")
         return lowered
+
+    def tables_of(self, repo: str, user_home: str) -> list[Opened]:
+        return [table for name, table in self.repos.items() if names_repository(name, repo, user_home)]
 
     def budget_of(self, user: str) -> Budget:
         return self.users.get(user) or self.users.get("*") or Budget()
@@ -191,6 +206,7 @@ def _parse(model: type[_Model], text: str, source: object) -> _Model:
         if first["type"] == "extra_forbidden" and first["loc"][1:] and first["loc"][-1] in model.model_fields:
             raise BadInput(f"{explain(first)}; move {first['loc'][-1]} above the first [table] of {source}.") from None
         nested = AgentSettings.model_fields | Limits.model_fields | ChannelSettings.model_fields | Budget.model_fields
+        nested |= Opened.model_fields
         known = model.model_fields if len(first["loc"]) == 1 else nested
         raise BadInput(f"{explain(first, known)}; fix it in {source}.") from None
 

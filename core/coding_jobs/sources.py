@@ -100,8 +100,8 @@ class Sources:
     def _describe(self, name: str | None, checkout: Checkout) -> dict[str, Any]:
         options, base = self._options, checkout.base
         if options.get("dirty") and not checkout.is_bare and options.get("workspace") != "current":
-            base, left_out = checkout.snapshot()
-            self._notes += [f"--dirty leaves out {path}." for path in left_out]
+            base, notes = checkout.snapshot()
+            self._notes += notes
         tip = self._existing_branch(checkout)
         if tip and tip != base and (options.get("base") or options.get("dirty")):
             raise BadInput(f"The branch {options['branch']} exists at another commit; choose a new name for --branch.")

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from coding_jobs.deny_rules import DenyRules
 from coding_jobs.validation import AnyCase, Duration, RoleName, ShellCommand, Strict, Word
 
 PermissionLevel = Literal["safe", "edit", "full"]
@@ -83,6 +84,7 @@ class Submitter(Strict):
     owner: Word | None = Field(None, description="An admin can start a job for another user.")
     user_roles: dict[str, str] = Field({}, description="The caller's own role files, if they are on another machine.")
     repo_roles: dict[str, str] = Field({}, description="The repository's role files, by path.")
+    deny_rules: list[DenyRules] = Field([], max_length=1000, description="Those of the caller's CLIs, likewise.")
     origin: Word | None = Field(None, description="The chat that asks, whose feed gets the job's notices.")
     confined: bool = Field(False, description="The caller is sandboxed, so the job must be, whatever config.toml says.")
     via: list[Word] = Field([], max_length=100, description="The installations that have handed the job on.")

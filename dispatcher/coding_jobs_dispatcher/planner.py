@@ -13,6 +13,7 @@ from coding_jobs.agents.environment import host_environment
 from coding_jobs.agents.peer import refuse_loop
 from coding_jobs.confinement.choice import check_sandbox, fit_job
 from coding_jobs.credentials import own_account, own_home
+from coding_jobs.deny_rules import DenyRules, require_readable
 from coding_jobs.errors import BadInput, Refused
 from coding_jobs.home import Home
 from coding_jobs.models import Check, Job, Root, now
@@ -66,6 +67,7 @@ class Inheritance(BaseModel):
     # For its children, which start when the submitter is no longer there.
     environment: dict[str, str] = {}
     repo_roles: dict[str, str] = {}
+    deny_rules: list[DenyRules] = []  # from the submitter's machine
 
 
 @dataclass
@@ -118,6 +120,7 @@ class Planner:
         )
         self._variables_for_later = cache(lambda: variables_for_later(settings, self._environment))
         self._check_sandbox = cache(check_sandbox)
+        self._left_off: dict[object, list[str]] = {}
 
     def _read_settings(self, repo_settings: str) -> Settings:
         return self._base_settings.overlay(parse_repo_settings(repo_settings), self._environment)
@@ -175,7 +178,7 @@ class Planner:
         children.narrow(spec, parent, None)
         roots = child_roots(parent, task, job_id, worktree_id)
         inheritance = Inheritance(repo_settings=theirs.repo_settings, variables=theirs.variables, ask=parent.ask)
-        inheritance.channel_variables = theirs.channel_variables
+        inheritance.channel_variables, inheritance.deny_rules = theirs.channel_variables, theirs.deny_rules
         job = self._new_job(spec, job_id, worktree_id, roots, inheritance, parent)
         job.on = parent.on
         children.check_agent(job.agent, parent, theirs.role)
@@ -288,13 +291,13 @@ class Planner:
         if job.failover:
             raise BadInput("--failover needs other machines to go on with; leave it out, or see docs/fleet.md.")
         launch = self._launch(job.agent, tuple(draft.inheritance.variables.items()), job.model)
-        changes = fit_job(job, brief, launch, draft.settings, self._check_sandbox)
+        changes = fit_job(job, brief, launch, draft.settings, self._check_sandbox, self._left_off)
         for name, value in changes.items():
             setattr(job, name, value)
         if not draft.resumed and (foreign := draft.inheritance.fork_of) and not find_session(launch, foreign):
             raise BadInput(f"{job.agent} has no session {foreign} here; check the id and --agent.")
         brief.account = own_account(job.owner, job.agent) if launch.is_users_own else launch.credential_id
-        return Fitting.of(job.agent, launch, draft.settings, self._host_environment)
+        return Fitting.of(job, launch, draft.settings, self._host_environment)
 
     def _apply_options(self, draft: _Draft) -> None:
         job, options, inheritance = draft.job, draft.options, draft.inheritance
@@ -349,6 +352,11 @@ class Planner:
             inheritance.fork_of,
         )
         brief.passed_variables = inheritance.variables
+        repos = {None, *(root.source.repo if root.source else root.repo for root in job.roots)}
+        sent = [each for each in self._submitter.deny_rules if each.repo in repos]
+        inheritance.deny_rules = list({each.file: each for each in (*inheritance.deny_rules, *sent)}.values())
+        brief.deny_rules = inheritance.deny_rules
+        require_readable([each for each in brief.deny_rules if each.agent == job.agent])
         if draft.resumed and not job.steerable:  # a command has no conversation, so it may get its last prompt again
             job.prompt = draft.options.prompt or job.prompt
         elif draft.resumed:

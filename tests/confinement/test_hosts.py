@@ -56,7 +56,10 @@ def test_where_a_listed_name_may_lead(monkeypatch, profile, address, is_admitted
     listed, denied = ["listed.test", "10.9.9.9"], []
     access = Access(allowed_hosts=listed, allowed_egress=listed)
     plan = SimpleNamespace(access=access, launch=SimpleNamespace(endpoints=[]))
-    progress = SimpleNamespace(job=SimpleNamespace(sandbox=profile, agent="any"), denied=denied.append)
+    progress = SimpleNamespace(
+        job=SimpleNamespace(sandbox=profile, agent="any", permission_level="edit"),
+        denied=lambda *said: denied.append(said),
+    )
     admission = egress.Egress(plan, progress, set(), None).admit(Request("listed.test", 443, ""))
     if is_admitted:
         assert asyncio.run(admission) == [address]

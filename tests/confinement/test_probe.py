@@ -3,8 +3,7 @@
 import pytest
 
 from coding_jobs.confinement.probe import diagnose
-from tests.support.machine import AGENTS
-from tests.support.programs import need, path_without
+from tests.support.programs import path_without
 
 
 def sandbox_finding(machine, code, **options):
@@ -20,16 +19,14 @@ def path_with_bwrap(machine, script):
 
 
 def test_a_working_sandbox(machine):
-    need("socat")
     assert sandbox_finding(machine, 0) == ("ok", "auto and strict work")
 
 
 def test_missing_packages_are_named_with_the_command_that_installs_them(machine):
-    need(*AGENTS["claude-code"])
-    state, detail = sandbox_finding(machine, 1, env={"PATH": path_without(machine.folder / "bin", "bwrap", "socat")})
+    state, detail = sandbox_finding(machine, 1, env={"PATH": path_without(machine.folder / "bin", "bwrap")})
     assert state == "problem"
     assert "run `sudo " in detail
-    assert detail.endswith(" bubblewrap socat`.")
+    assert detail.endswith(" bubblewrap`.")
 
 
 def test_a_bubblewrap_that_does_not_start_is_quoted(machine):
@@ -37,15 +34,6 @@ def test_a_bubblewrap_that_does_not_start_is_quoted(machine):
     state, detail = sandbox_finding(machine, 1, env=env)
     assert state == "problem"
     assert "setting up uid map" in detail
-
-
-def test_a_bubblewrap_without_overlays_refuses_only_strict(machine):
-    need("socat")
-    env = path_with_bwrap(machine, "case $* in *overlay*) echo 'Unknown option --overlay-src' >&2; exit 1; esac")
-    state, detail = sandbox_finding(machine, 0, env=env)
-    assert (state, detail.startswith("auto works")) == ("note", True)
-    refusal = machine.cli("start", "true", "--agent", "confined", "--sandbox", "strict", env=env, code=1)
-    assert "bubblewrap 0.11 or later" in refusal.stderr
 
 
 @pytest.mark.parametrize(

@@ -23,9 +23,10 @@ def test_deeper_paths_come_later_and_on_one_path_the_denial_does():
         writable=[Path("/w")],
         protected=[Path("/w/.git")],
     )
-    assert lines[-5:] == [
+    assert lines[-6:] == [
         '(allow file-read* file-write* network* (subpath "/w"))',
         '(allow file-read* (subpath "/h/.ssh"))',
+        '(allow file-read* (subpath "/w/.git"))',
         '(deny file-write* (subpath "/w/.git"))',
         '(deny file-read-data file-write* (subpath "/h/.ssh"))',
         '(allow file-read* (subpath "/h/.ssh/known_hosts"))',

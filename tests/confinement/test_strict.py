@@ -22,7 +22,7 @@ PLANTED = {
 
 
 @any_quick_agent
-def test_home_and_other_worktrees_are_hidden_and_the_repository_is_an_overlay(machine, any_agent):
+def test_home_and_other_worktrees_are_hidden_and_only_the_jobs_branch_moves(machine, any_agent):
     machine.repo = machine.make_repo("home/project")
     write_files(machine.user_home, {"diary.txt": "private-words"})
     write_files(machine.folder, {"tools/compiler": "#!/bin/sh\n", "shown/data.txt": "shown-words\n"})
@@ -46,7 +46,7 @@ def test_home_and_other_worktrees_are_hidden_and_the_repository_is_an_overlay(ma
         assert [line for line in job["denied"] if path in line and "readable" in line], job["denied"]
     assert list(machine.folder.rglob("new")) == []
     assert "made-inside" not in machine.git("branch")
-    assert "inside" not in machine.git("log", "--format=%s", job["branch"]).splitlines()
+    assert "inside" in machine.git("log", "--format=%s", job["branch"]).splitlines()
     assert machine.changed_files(job) == ["output.txt", "work.txt"]
 
 

@@ -21,7 +21,7 @@ from tests.support.waiting import until
 
 # Each agent -> the programs that a confined job of it needs.
 AGENTS = {
-    "claude-code": ("claude", "bwrap", "socat"),
+    "claude-code": ("claude", "bwrap"),
     "codex": ("codex", "bwrap"),
     "opencode": ("opencode", "bwrap"),
     "gemini": ("gemini", "bwrap"),

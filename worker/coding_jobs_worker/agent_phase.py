@@ -61,10 +61,12 @@ class AgentPhase:
                 self._control.requests.withdraw()
             if is_asked:
                 await first_of(conversation, process.exited, timeout=_INTERRUPT_GRACE)
+        driver.finish()
         process.stdin.close()
         if conversation.done():
             await first_of(process.exited, timeout=_EXIT_GRACE)
-        await asyncio.to_thread(self._tree.stop, process.pid if process.is_wrapper else None)
+        self._assignment.sandbox.end_commands()
+        await asyncio.to_thread(self._tree.stop, self._assignment.sandbox.wrappers)
         await first_of(conversation, timeout=_DRAIN_SECONDS)
         process.stop_reading()
         await first_of(process.exited, timeout=_DRAIN_SECONDS)

@@ -33,7 +33,6 @@ class AgentProcess:
         cwd: Path,
         environment: Mapping[str, str],
         descriptors: Sequence[int] = (),
-        is_wrapper: bool = False,
     ) -> None:
         pipe = subprocess.PIPE
         self._popen = subprocess.Popen(
@@ -46,7 +45,6 @@ class AgentProcess:
             pass_fds=descriptors,
             start_new_session=True,
         )
-        self.is_wrapper = is_wrapper  # its death takes everything inside along at once
         self.on_other_line: Callable[[bytearray], None] = lambda line: None  # on stdout, and not JSON
         self.pid = self._popen.pid
         self._loop = asyncio.get_running_loop()

@@ -83,7 +83,7 @@ class Checks:
             try:
                 how = await self._wait(process)
             finally:
-                await asyncio.to_thread(self._tree.stop, process.pid if process.is_wrapper else None)
+                await asyncio.to_thread(self._tree.stop, sandbox.wrappers)
                 await first_of(relay, timeout=_DRAIN_SECONDS)
                 process.stop_reading()
             tail = await relay

@@ -9,6 +9,7 @@ from coding_jobs_worker.agent_process import AgentGone, AgentProcess, read_text
 from coding_jobs_worker.agents.driver import AgentError, Assignment, Driver
 from coding_jobs_worker.inbox import Prompt
 from coding_jobs_worker.output_schema import demand, parse_output
+from coding_jobs_worker.sandbox import SandboxError
 from coding_jobs_worker.verdict import Verdict, failure
 from coding_jobs_worker.waiting import first_of
 
@@ -31,6 +32,8 @@ class Conversation:
         try:
             await self._driver.open(self._process)
             return await self._take_turns()
+        except SandboxError as error:
+            return failure("sandbox_error", str(error))
         except AgentError as error:
             return failure("agent_error", f"{name} failed: {self._assignment.progress.brief(str(error), 1000)}")
         except AgentGone:
@@ -50,12 +53,15 @@ class Conversation:
     async def _take_turns(self) -> Verdict:
         assignment, stopped = self._assignment, self._assignment.control.stopped
         extra: Prompt | None = Prompt(assignment.message, assignment.progress.prompt_delivered)
+        extra = self._driver.expand(extra) if extra and assignment.is_typed else extra
         verdict = Verdict("succeeded")
         while not stopped.done():
             if prompt := self._inbox.take(first=extra):
                 verdict = await self._turn(prompt)
                 if verdict.status != "succeeded":
                     return verdict
+                if self._driver.takes_messages and (problem := await assignment.sandbox.commands.problem()):
+                    return failure("sandbox_error", problem, verdict.result)
                 if answer := await assignment.control.requests.ask_open_question():
                     extra = Prompt(answer.text)
                 else:

@@ -19,6 +19,7 @@ class Prompt:
     text: str
     delivered: Callable[[], None] = field(default=lambda: None)
     id: str = ""  # of a steer
+    is_command: bool = False  # its first word is for the CLI to expand
 
 
 class Inbox:
@@ -55,7 +56,7 @@ class Inbox:
                 self.mark_delivered(order)
 
         texts = [*([first.text] if first else []), *(order.as_message() for order in orders)]
-        return Prompt("\n\n".join(texts), delivered) if texts else None
+        return Prompt("\n\n".join(texts), delivered, is_command=bool(first and first.is_command)) if texts else None
 
     async def catch_up(self, count: int) -> None:
         """Wait for orders that the store has and the listening thread has not yet handed over."""

@@ -53,7 +53,7 @@ async def _run(home: Home, request: CheckRequest) -> Red | None:
         loop.add_signal_handler(number, stop)
     host = {**host_environment(os.environ), JOB_VARIABLE: job.id}
     launch, settings = Launch(driver=COMMAND_DRIVER, argv=[], environment={}), load_settings(home.config_file)
-    plan = Plan.joined(Brief.from_settings(settings), Fitting.of(job.agent, launch, settings, host))
+    plan = Plan.joined(Brief.from_settings(settings), Fitting.of(job, launch, settings, host))
     passed = {name: os.environ[name] for name in job.env if name in os.environ}
     plan.passed_variables = passed | reserve_ports(home)
     plan.access.readable += request.readable

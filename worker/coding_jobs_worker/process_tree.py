@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from collections.abc import Collection
 from contextlib import suppress
 
 import psutil
@@ -62,14 +63,14 @@ class ProcessTree:
         self._seen = {process for process in found if self._is_alive(process)}
         return self._seen
 
-    def stop(self, spare: int | None = None) -> None:
-        """TERM, a moment to act on it, then KILL. `spare` is a wrapper whose death would cut that moment short."""
+    def stop(self, spare: Collection[int] = ()) -> None:
+        """TERM, a moment to act on it, then KILL. `spare` are wrappers whose death would cut that moment short."""
         processes = self.look(by_marker=not self.adopts_orphans)
         if not processes and not self._may_have_missed_one():
             return
         # Parents first: a shell that sees its child die moves on to its next command, or exits without its trap.
         for process in sorted(processes, key=lambda process: (process.create_time(), process.pid)):
-            if process.pid != spare:
+            if process.pid not in spare:
                 with suppress(psutil.Error):
                     process.terminate()
                     process.resume()

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import Protocol
 
-from coding_jobs.models import Attempt, EventKind, Job, Usage
+from coding_jobs.models import Attempt, Blocked, EventKind, Job, Usage
 from coding_jobs.states import Status
 from coding_jobs.text import one_line, shorten
 from coding_jobs_worker.redaction import Redactor
@@ -82,7 +82,9 @@ class Progress:
         if so_far != self.job.attempts[-1].usage:
             self.say("usage", "", dict(so_far), attempts=self.attempts_with(usage=so_far), **changes)
 
-    def denied(self, what: str) -> None:
-        what = self.brief(what, 400)
+    def denied(self, what: str, blocked: Blocked | None = None) -> None:
+        what, known = self.brief(what, 400), self.job.blocked
+        is_new = blocked and blocked not in known and self.brief(blocked.entry, 400) == blocked.entry
+        opening = {"blocked": [*known, blocked][:_MOST_DENIALS]} if is_new else {}
         listed = self.job.denied if what in self.job.denied else [*self.job.denied, what]
-        self.say("denied", f"denied: {what}", denied=listed[:_MOST_DENIALS])
+        self.say("denied", f"denied: {what}", {}, denied=listed[:_MOST_DENIALS], **opening)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from coding_jobs.models import Job, Order, Request, now
+from coding_jobs.models import Blocked, Job, Order, Request, now
 from coding_jobs.plan import Plan
 from coding_jobs.store import OUTAGES
 from coding_jobs.text import one_line, shorten
@@ -34,13 +34,15 @@ _NOBODY_THERE = Answer(False, "This job may not do that. Go on without it, and s
 _WITHDRAWN = Answer(False, "The job is being stopped before the user could answer.")
 
 
-def _remedy(job: Job, title: str) -> str:
+def _remedy(job: Job, title: str) -> Blocked | None:
     """For a file tool. Its title has a whole path only if that is outside the worktree."""
     tool, _, subject = title.partition(" ")
     if job.permission_level != "edit" or tool == "$" or not subject.startswith(("/", "../")):
-        return ""
-    setting = "readable" if tool.lower() == "read" else "writable"
-    return f"; to allow it, add its folder to {setting} in config.toml"
+        return None
+    path = os.path.normpath(os.path.join(job.worktree_path or "", subject))
+    if tool.lower() in ("read", "grep", "glob"):
+        return Blocked(setting="readable", entry=path)
+    return Blocked(setting="writable", entry=os.path.dirname(path))
 
 
 class Requests:
@@ -78,8 +80,17 @@ class Requests:
         if job.ask and job.permission_level != "safe":
             answer = await self._park("approval", title, detail, [])
         if not answer.granted and answer is not _WITHDRAWN:
-            self._progress.denied(title + (_remedy(job, title) if answer is _NOBODY_THERE else ""))
+            blocked = _remedy(job, title) if answer is _NOBODY_THERE else None
+            how = f"; to allow it, add its folder to {blocked.setting} in config.toml" if blocked else ""
+            self._progress.denied(title + how, blocked)
         return answer
+
+    async def opens(self, destination: str) -> bool:
+        """Whether a person lets the job reach a host that is not listed."""
+        job = self._progress.job
+        if not job.ask or job.permission_level == "safe" or job.by_member:
+            return False
+        return (await self._park("approval", f"network access to {destination}", "", [])).granted
 
     async def ask(self, question: str, options: list[str], more_follow: bool = False) -> Answer:
         return await self._park("question", question, "", options, more_follow)

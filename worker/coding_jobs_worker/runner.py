@@ -36,7 +36,7 @@ from coding_jobs_worker.process_tree import ProcessTree
 from coding_jobs_worker.progress import Progress
 from coding_jobs_worker.recorder import Recorder
 from coding_jobs_worker.redaction import Redactor
-from coding_jobs_worker.sandbox.job_sandbox import JobSandbox, SandboxError
+from coding_jobs_worker.sandbox import JobSandbox, SandboxError
 from coding_jobs_worker.sandbox.registries import Project, read_project
 from coding_jobs_worker.setup import may_run_checks, set_up
 from coding_jobs_worker.spares.taking import SpareUse
@@ -170,7 +170,7 @@ class Runner:
     async def _run_agent(self, message: str, project: Project, control: Control) -> Verdict:
         self._progress.phase("agent")
         self._is_saved = False
-        with closing(JobSandbox(self._home, self._plan, self._progress, project)) as sandbox:
+        with closing(JobSandbox(self._home, self._plan, self._progress, project, control=control)) as sandbox:
             assignment = Assignment(self._plan, self._progress, sandbox, control, message)
             async with AsyncExitStack() as alongside:
                 login = users_login(self._home, self._job, self._plan, self._token, control.stopped.done)
@@ -263,7 +263,7 @@ class Runner:
         if not workspace.exists:
             raise Refused(f"{workspace.path} is gone; `coding-jobs resume {job.id}` goes on from the last checkpoint.")
         recover(workspace, progress.warn)
-        loose = left_out.as_fields(workspace.checkpoint(progress.redact(message)), progress.redact)
+        loose = left_out.as_fields(workspace.checkpoint(progress.redact(message), progress.warn), progress.redact)
         changes = size_at_checkpoint(workspace, is_first=not job.commit and not job.after)
         sent = self._travel.send(workspace.roots) if self._travel else {}
         if names := loose["left_out"]:

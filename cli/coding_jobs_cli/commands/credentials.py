@@ -66,8 +66,8 @@ def _log_in_with_cli(agent: str, arguments: list[str], token: str | None) -> Jso
     """In a HOME of its own: a copy of the login that you use here would log one of the two out."""
     from coding_jobs.agents import CLIS, find_program
     from coding_jobs.agents.environment import agent_environment
-    from coding_jobs.agents.json_settings import read_json_settings
     from coding_jobs.agents.own_login import at_home, login_path
+    from coding_jobs.json_settings import read_json_settings
     from coding_jobs.settings import load_settings
 
     cli, home = CLIS[agent], Home.locate()

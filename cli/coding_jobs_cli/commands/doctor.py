@@ -65,11 +65,10 @@ def _dispatcher() -> Finding:
     return Finding("dispatcher", "ok", f"{joined}; its workers run {', '.join(agents)}")
 
 
-def _sandbox(settings: Settings, installed: dict[str, str]) -> Iterator[Finding]:
-    needs = [program for name in installed for program in CLIS[name].sandbox_programs]
-    if problem := sandbox_problem(os.environ["PATH"], needs):
+def _sandbox(settings: Settings) -> Iterator[Finding]:
+    if problem := sandbox_problem(os.environ["PATH"]):
         yield Finding("sandbox", "problem", f"{problem}.")
-    elif problem := sandbox_problem(os.environ["PATH"], needs, strict=True):
+    elif problem := sandbox_problem(os.environ["PATH"], strict=True):
         yield Finding("sandbox", "problem" if settings.sandbox == "strict" else "note", f"auto works, but {problem}.")
     else:
         yield Finding("sandbox", "ok", "auto and strict work")
@@ -139,7 +138,7 @@ def _findings(deep: bool) -> Iterator[Finding]:
 
 def _findings_about_jobs(settings: Settings, deep: bool) -> Iterator[Finding]:
     installed = {name: program for name in CLIS if (program := find_program(name, settings, os.environ))}
-    yield from _sandbox(settings, installed)
+    yield from _sandbox(settings)
     agents = [_agent(name, settings) for name in agent_names(settings)]
     yield from agents
     if not any(finding.state == "ok" or "older than" in finding.detail for finding in agents):

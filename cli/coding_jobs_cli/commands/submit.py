@@ -33,7 +33,11 @@ def _notes(job: Json, sources: Sources) -> list[str]:
         return []
     is_usual = job["target"] in (source["checked_out"] for source in sources.described)
     is_named = job["target"] and job["workspace"] != "current" and (sys.stderr.isatty() or not is_usual)
-    return [*([f"Its target, for merge and pr, is {job['target']}."] if is_named else []), *sources.notes()]
+    notes = [f"Its target, for merge and pr, is {job['target']}."] if is_named else []
+    if job["left_off"]:
+        how = f"hooks and mcp_servers under [agents.{job['agent']}] in config.toml switch them on"
+        notes.append(f"Left off: {', '.join(job['left_off'])}; {how}.")
+    return [*notes, *sources.notes()]
 
 
 def announce(api: Api, job: Json, as_json: bool) -> None:

@@ -155,6 +155,11 @@ def _bare_launch(
         mcp_servers=configured.mcp_servers,
     )
     referenced = [value for variable, value in extra.items() if value != configured.extra_env[variable]]
+    if not credentials.needs.is_own:  # else those that are left are the user's own
+        is_secret = {
+            name: value in referenced or looks_secret(name) or url_passwords([value]) for name, value in extra.items()
+        }
+        launch.operators_secrets = [name for name in extra if is_secret[name] and name not in passed]
     launch.secrets += [*passed.values(), *referenced, *credentials.secrets.values()]
     return launch, chosen
 

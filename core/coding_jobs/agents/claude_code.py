@@ -7,8 +7,9 @@ from pathlib import Path
 
 from coding_jobs.agents.cli import Surroundings, plain_files
 from coding_jobs.agents.environment import looks_secret
-from coding_jobs.agents.json_settings import read_json_settings
+from coding_jobs.deny_rules import settings_folder
 from coding_jobs.errors import Refused
+from coding_jobs.json_settings import read_json_settings
 from coding_jobs.models import CredentialKind
 from coding_jobs.plan import Launch
 from coding_jobs.text import read_user_file
@@ -55,11 +56,11 @@ class ClaudeCode:
     reports_cost = True
     takes_mcp = True
     limits_tools = True
-    sandbox_programs: tuple[str, ...] = ("socat",)
 
     def complete(self, launch: Launch, surroundings: Surroundings) -> None:
         home = Path(launch.environment["HOME"])
-        launch.config_dir = Path(surroundings.environment.get("CLAUDE_CONFIG_DIR") or home / ".claude")
+        launch.config_dir = settings_folder(self.name, {**launch.environment, **surroundings.environment})
+        launch.settings_dir = launch.config_dir
         settings = read_json_settings(launch.config_dir / "settings.json")
         own = {name: str(value) for name, value in settings.get("env", {}).items() if not _HARMFUL.fullmatch(name)}
         visible = {**surroundings.environment, **own, **surroundings.chosen}

@@ -25,7 +25,6 @@ class Cli(Protocol):
     reports_cost: bool
     takes_mcp: bool
     limits_tools: bool  # it can be given a role's exact list of tools
-    sandbox_programs: tuple[str, ...]  # what its own sandbox needs on Linux, beside bubblewrap
 
     def complete(self, launch: Launch, surroundings: Surroundings) -> None:
         """Add the user's provider and one credential, or refuse with the command that logs in."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from coding_jobs.agents.cli import Surroundings
+from coding_jobs.deny_rules import settings_folder
 from coding_jobs.errors import BadInput, Refused
 from coding_jobs.plan import Launch
 from coding_jobs.text import read_user_file
@@ -15,11 +16,11 @@ _KEY_VARIABLES = ("CODEX_API_KEY", "OPENAI_API_KEY")
 _LOCAL_PROVIDERS = {"ollama": "http://localhost:11434", "lmstudio": "http://localhost:1234"}
 
 
-def read_codex_config(config_dir: Path) -> dict[str, Any]:
+def read_codex_config(config_dir: Path, name: str = "config.toml") -> dict[str, Any]:
     try:
-        return tomllib.loads(read_user_file(config_dir / "config.toml") or "")
+        return tomllib.loads(read_user_file(config_dir / name) or "")
     except tomllib.TOMLDecodeError as error:
-        raise Refused(f"{config_dir / 'config.toml'} is not valid TOML ({error}); fix it.") from None
+        raise Refused(f"{config_dir / name} is not valid TOML ({error}); fix it.") from None
 
 
 def _has_stored_login(launch: Launch, config_dir: Path, config: dict[str, Any]) -> bool:
@@ -39,13 +40,12 @@ class Codex:
     reports_cost = False
     takes_mcp = True
     limits_tools = False
-    sandbox_programs: tuple[str, ...] = ()
 
     def complete(self, launch: Launch, surroundings: Surroundings) -> None:
         if "repo" in (*launch.hooks, *launch.allow_rules):
             raise BadInput('Codex cannot take hooks or allow rules from a repository; remove "repo" in [agents.codex].')
         visible = surroundings.environment
-        launch.config_dir = Path(visible.get("CODEX_HOME") or Path(launch.environment["HOME"], ".codex"))
+        launch.config_dir = launch.settings_dir = settings_folder(self.name, {**launch.environment, **visible})
         config = read_codex_config(launch.config_dir)
         provider_id = config.get("model_provider", "openai")
         provider = config.get("model_providers", {}).get(provider_id, {})
@@ -92,7 +92,7 @@ class Codex:
 
     def interactive(self, session_id: str, worktree: Path) -> list[str]:
         distrust = f'projects={{{json.dumps(str(worktree))}={{trust_level="untrusted"}}}}'
-        # The session names our permission profile, which Codex no longer has, so it must be given another.
+        # The session ran without Codex's own sandbox, inside ours.
         return ["resume", session_id, "--sandbox=workspace-write", "--cd", str(worktree), "-c", distrust]
 
     def find_transcript(self, config_dir: Path, session_id: str) -> Path | None:

@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 
 from coding_jobs.agents.cli import Surroundings, plain_files, refuse_unsupported
-from coding_jobs.agents.json_settings import read_commented_json
+from coding_jobs.deny_rules import settings_folder
 from coding_jobs.errors import Refused
+from coding_jobs.json_settings import read_commented_json
 from coding_jobs.plan import Launch
 from coding_jobs.text import read_user_file
 
@@ -33,13 +34,13 @@ class Gemini:
     reports_cost = False
     takes_mcp = False
     limits_tools = True
-    sandbox_programs: tuple[str, ...] = ()
 
     def complete(self, launch: Launch, surroundings: Surroundings) -> None:
         # It runs these only in a folder that it trusts, and then also those that the agent writes there.
         refuse_unsupported(launch, self.name, "hooks", "allow_rules", "mcp_servers")
         home = Path(launch.environment["HOME"])
-        launch.config_dir = Path(surroundings.environment.get("GEMINI_CLI_HOME") or home, ".gemini")
+        launch.config_dir = settings_folder(self.name, {**launch.environment, **surroundings.environment})
+        launch.settings_dir = launch.config_dir
         settings = read_commented_json(launch.config_dir / "settings.json")
         method = settings.get("security", {}).get("auth", {}).get("selectedType")
         visible = {**_dotenv(launch.config_dir / ".env"), **surroundings.environment}

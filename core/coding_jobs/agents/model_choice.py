@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from coding_jobs.agents.codex import read_codex_config
 from coding_jobs.agents.environment import agent_environment, without_logins
-from coding_jobs.agents.json_settings import read_commented_json, read_json_settings
 from coding_jobs.agents.opencode import users_settings
+from coding_jobs.json_settings import read_commented_json, read_json_settings
 
 _VARIABLES = re.compile(r"(ANTHROPIC|OPENAI|GOOGLE_GEMINI)_BASE_URL|(ANTHROPIC|GEMINI|CLAUDE_CODE)_\w*MODEL")
 _CODEX = ("model", "model_reasoning_effort", "openai_base_url", "chatgpt_base_url", "analytics")

@@ -7,7 +7,7 @@ from coding_jobs.confinement.layout import Layout
 
 __all__ = ["HAS_NAMESPACES", "START_TRIES", "Layout", "wrapper"]
 
-# Without them (macOS) there is no private network or HOME, and an agent's own sandbox cannot nest inside ours.
+# Without them (macOS) there is no private network, and nothing can be shown in another file's place.
 HAS_NAMESPACES = sys.platform == "linux"
 START_TRIES = 3  # a file that we meant to cover can vanish while bubblewrap starts
 

@@ -7,16 +7,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from coding_jobs.confinement.layout import Layout
+from coding_jobs.confinement.layout import SYSTEM_FOLDERS, Layout
 
-SYSTEM_FOLDERS = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/sys")
 _UNPRIVILEGED_ID = 1000
-_READ, _THROWAWAY, _WRITE, _PRIVATE, _PROTECT, _HIDE, _REPLACE = range(7)
+_READ, _WRITE, _PRIVATE, _PROTECT, _HIDE, _REPLACE = range(6)
 _Mounts = dict[str, tuple[int, list[str]]]
 
 
 def isolation(search_path: str) -> list[str]:
-    """Own namespaces and no capabilities. Root gets an ordinary id, or the agents' own sandboxes cannot nest."""
+    """Own namespaces and no capabilities. Root gets an ordinary id, which programs such as Chromium insist on."""
     return [
         shutil.which("bwrap", path=search_path) or "bwrap",
         *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-net"),
@@ -27,13 +26,8 @@ def isolation(search_path: str) -> list[str]:
 
 def wrapper(layout: Layout, search_path: str) -> list[str]:
     argv = isolation(search_path)
-    if layout.whole_machine:
-        argv += ["--ro-bind", "/", "/", "--tmpfs", "/run"]
-    else:
-        for folder in filter(os.path.exists, SYSTEM_FOLDERS):
-            argv += (
-                ["--symlink", os.readlink(folder), folder] if os.path.islink(folder) else ["--ro-bind", folder, folder]
-            )
+    for folder in filter(os.path.exists, SYSTEM_FOLDERS):
+        argv += ["--symlink", os.readlink(folder), folder] if os.path.islink(folder) else ["--ro-bind", folder, folder]
     argv += ["--dev", "/dev", "--proc", "/proc", "--bind", str(layout.temp), "/tmp"]
     if os.getuid() == 0:  # root owns these files, and can write them without any capability
         argv += ["--ro-bind", "/proc/sys", "/proc/sys", "--ro-bind-try", "/proc/sysrq-trigger", "/proc/sysrq-trigger"]
@@ -42,21 +36,9 @@ def wrapper(layout: Layout, search_path: str) -> list[str]:
         argv += mounts[path][1]
     # Last, because mount points were made in them. Left writable, they would be memory that no limit counts.
     empty_folders = [path for path, (_, words) in mounts.items() if words[0] == "--tmpfs"]
-    for path in [*empty_folders, "/run" if layout.whole_machine else "/"]:
+    for path in [*empty_folders, "/"]:
         argv += ["--remount-ro", path]
     return [*argv, "--chdir", str(layout.cwd)]
-
-
-def nested_wrapper(hidden: list[Path], search_path: str) -> list[str]:
-    """For a command of a confined process: the same files but for `hidden`, and no way into that process."""
-    argv = [shutil.which("bwrap", path=search_path) or "bwrap", "--dev-bind", "/", "/"]
-    argv += ["--unshare-user", "--unshare-pid", "--die-with-parent", "--cap-drop", "ALL"]
-    # Our cover over root's /proc/sys forbids a second /proc. The first then lists the outer processes, closed.
-    argv += ["--proc", "/proc"] if os.getuid() else []
-    for path in filter(_is_in_reach, hidden):
-        real = os.path.realpath(path)
-        argv += ["--tmpfs", real, "--remount-ro", real] if path.is_dir() else ["--ro-bind", os.devnull, real]
-    return argv
 
 
 def _mounts(layout: Layout) -> _Mounts:
@@ -74,14 +56,11 @@ def _mounts(layout: Layout) -> _Mounts:
             if folder in mounts:
                 return mounts[folder][0] not in (_PRIVATE, _HIDE, _REPLACE)
             folder = os.path.dirname(folder)
-        if layout.whole_machine:
-            return not f"{real}/".startswith(("/tmp/", "/run/", "/dev/", "/proc/"))
         return f"{real}/".startswith(tuple(f"{folder}/" for folder in SYSTEM_FOLDERS))
 
-    add(_THROWAWAY, layout.throwaway, "--overlay-src", "", "--tmp-overlay", "")
     add(_WRITE, layout.writable, "--bind", "", "")
     for path, source in layout.private.items():
-        add(_PRIVATE, [path], "--bind", str(source), "")
+        mounts[os.path.realpath(path)] = _PRIVATE, ["--bind", str(source), os.path.realpath(path)]
     add(_PROTECT, layout.protected, "--ro-bind", "", "")
     # Outer paths first, so that each is judged by what the ones above it have shown or hidden.
     wishes = [(path, _READ) for path in layout.readable] + [(path, _HIDE) for path in layout.hidden + _sockets()]
@@ -93,7 +72,12 @@ def _mounts(layout: Layout) -> _Mounts:
             # /dev/null would be unreadable here, and some programs stop at an unreadable settings file.
             add(_HIDE, [path], *(("--tmpfs", "") if path.is_dir() else ("--ro-bind", str(_empty_file(layout)), "")))
     for path, source in layout.replaced.items():
-        add(_REPLACE, [path], "--ro-bind", str(source), "")
+        mounts[os.path.realpath(path)] = _REPLACE, ["--ro-bind", str(source), os.path.realpath(path)]
+    mounts |= {
+        str(path): (_READ, ["--symlink", str(to), str(path)])
+        for path, to in layout.links.items()
+        if not is_visible(path)
+    }
     # Mounts go to real paths, so the links by which the user names them are made again where they are out of sight.
     for path in (*layout.readable, *layout.writable, *layout.private, *layout.replaced):
         for link in _links_to(path) if _is_in_reach(path) else ():

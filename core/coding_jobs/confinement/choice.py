@@ -1,9 +1,12 @@
 """Which confinement a job gets on this machine."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from coding_jobs.agents import CLIS
+from coding_jobs.agents.opt_ins import left_off
 from coding_jobs.confinement.probe import sandbox_problem
+from coding_jobs.deny_rules import repositorys_deny_rules, require_readable
 from coding_jobs.errors import Refused
 from coding_jobs.models import Job, Sandbox
 from coding_jobs.plan import COMMAND_DRIVER, PEER_DRIVER, Brief, Launch
@@ -33,8 +36,7 @@ def check_sandbox(
 ) -> tuple[Sandbox, str | None]:
     """The confinement that the job will have, and a warning if that is not the one it should."""
     cli = CLIS.get(agent)
-    needs = cli.sandbox_programs if cli else ()
-    if profile == "none" or not (problem := sandbox_problem(search_path, needs, profile == "strict")):
+    if profile == "none" or not (problem := sandbox_problem(search_path, profile == "strict")):
         return profile, None
     if profile == "strict" or (not cli and level == "safe"):
         raise Refused(f"This job cannot run without a sandbox: {problem}.")
@@ -44,21 +46,35 @@ def check_sandbox(
     return "unavailable", f"There is no sandbox, so {agent} runs no command that you have not approved: {remedy}"
 
 
+def _look_at_settings(job: Job, launch: Launch) -> list[str]:
+    """Refuses deny rules that cannot be read. Returns what the job does not get."""
+    root = job.roots[0]
+    checkout = Path(root.repo) if root.repo != root.git_dir else None
+    if checkout and launch.driver in CLIS:
+        require_readable(repositorys_deny_rules(launch.driver, checkout, root.repo))
+    return left_off(launch, checkout, job.permission_level == "safe")
+
+
 def fit_job(
     job: Job,
     brief: Brief,
     launch: Launch,
     settings: Settings,
     check: Callable[..., tuple[Sandbox, str | None]] = check_sandbox,
+    known: dict[object, list[str]] | None = None,
 ) -> dict[str, object]:
-    """The fields of the job that depend on this machine."""
+    """The fields of the job that depend on this machine. `known` saves reading files again for each job of a batch."""
     level = job.permission_level
     profile = choose_profile(floor_of(job.agent, settings), brief.asked_profile, level, brief.confined)
     if launch.driver == PEER_DRIVER and not job.checks:  # then nothing runs on this machine
         sandbox, warning = profile, None
     else:
         sandbox, warning = check(job.agent, profile, launch.environment["PATH"], level, runs_checks(job))
+    known, key = {} if known is None else known, (job.agent, job.repo, level)
+    if key not in known:
+        known[key] = _look_at_settings(job, launch)
     return {
+        "left_off": known[key],
         "sandbox": sandbox,
         "warnings": list(dict.fromkeys([*job.warnings, *filter(None, [warning])])),
         "credential": launch.credential,

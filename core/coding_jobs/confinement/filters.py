@@ -1,6 +1,7 @@
 """Git filters run in the worktree, where an agent may have replaced the script that they name, so they are confined."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -11,7 +12,8 @@ from pathlib import Path
 
 from coding_jobs.confinement import START_TRIES, Layout, wrapper
 from coding_jobs.confinement.probe import sandbox_problem
-from coding_jobs.confinement.secrets import credential_paths, our_secrets
+from coding_jobs.confinement.secrets import config_home, credential_paths, our_secrets
+from coding_jobs.confinement.toolchains import toolchains
 from coding_jobs.errors import Refused
 from coding_jobs.git import Git, GitError
 from coding_jobs.home import Home
@@ -41,6 +43,16 @@ class _ConfinedGit(Git):
                     raise GitError(str(error)) from None  # bubblewrap's exit code is not git's answer
 
 
+def _settings_files(git: Git) -> list[Path]:
+    """Those that git itself reads, and the objects that it borrows."""
+    fields = git.paths("config", "--list", "--show-origin", "-z")
+    named = [entry.partition("\n")[2] for entry in fields[1::2] if re.match(r"core.(excludes|attributes)file\n", entry)]
+    named += [origin.removeprefix("file:") for origin in fields[::2] if origin.startswith("file:")]
+    named += re.findall(r"^alternate: (.+)", git("-c", "core.quotePath=false", "count-objects", "-v"), re.MULTILINE)
+    usual = [config_home(git.environment) / "git" / name for name in ("ignore", "attributes")]
+    return [*usual, *(Path(re.sub("^~", lambda _: git.environment["HOME"], name)) for name in set(named))]
+
+
 @contextmanager
 def with_filters_confined(
     git: Git, git_dir: Path, index: Path | None, home: Home, confine: bool, writes: bool = False
@@ -64,13 +76,14 @@ def with_filters_confined(
         if index:
             shutil.copy2(index, staging / "index")
         environment = git.environment
+        tools = toolchains(environment)
         layout = Layout(
             cwd=git.cwd,
             temp=temp,
-            readable=[git.cwd, git_dir, Path(environment["HOME"]), *map(Path, environment["PATH"].split(os.pathsep))],
+            readable=[git.cwd, git_dir, *_settings_files(git), *tools.shown],
             writable=[staging, git_dir / "lfs", *([git.cwd] if writes or not index else [])],
             protected=[git.cwd / ".git"],
-            hidden=credential_paths(environment) + our_secrets(home),
+            hidden=[*credential_paths(environment), *our_secrets(home), *tools.hidden],
         )
         confined = _ConfinedGit(git, layout)
         confined.environment = environment | {

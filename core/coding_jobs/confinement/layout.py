@@ -6,21 +6,26 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+SYSTEM_FOLDERS = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/sys")
+
 
 @dataclass
 class Layout:
-    """Where entries overlap the deepest path wins, and on one path the one that allows least."""
+    """The system's folders and what is listed here.
+
+    Where entries overlap the deepest path wins, and on one path the one that allows least.
+    """
 
     cwd: Path
     temp: Path  # a folder of the job's own, which the process sees as /tmp
-    whole_machine: bool = True  # False: only the system's folders and what is listed here
     readable: list[Path] = field(default_factory=list)
     writable: list[Path] = field(default_factory=list)
     protected: list[Path] = field(default_factory=list)  # read-only, inside something writable
     hidden: list[Path] = field(default_factory=list)
-    throwaway: list[Path] = field(default_factory=list)  # writable, but the writes vanish with the process
     replaced: dict[Path, Path] = field(default_factory=dict)  # path -> what is shown there, read-only
     private: dict[Path, Path] = field(default_factory=dict)  # path -> what is shown there, writable
+    links: dict[Path, Path] = field(default_factory=dict)  # path -> where it leads, if it is out of sight
+    uses_keychain: bool = False
 
     def show(self, path: Path) -> None:
         self.hidden = [hidden for hidden in self.hidden if hidden != path]
@@ -29,7 +34,7 @@ class Layout:
     def share(self, folder: Path, protect: Iterable[str], make_missing: bool = False) -> None:
         """Make a CLI's own folder writable, apart from the entries that hold its settings.
 
-        Only what exists can be protected. `make_missing` is for when no inner sandbox keeps commands from the folder.
+        Only what exists can be protected. `make_missing` is for when no rule keeps its file tools from the folder.
         """
         self.show(folder)
         self.writable.append(folder)

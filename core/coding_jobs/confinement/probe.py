@@ -9,13 +9,12 @@ from pathlib import Path
 from coding_jobs.confinement import HAS_NAMESPACES, bubblewrap, seatbelt
 from coding_jobs.text import one_line
 
-_PACKAGES = {"bwrap": "bubblewrap"}
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _CONTAINER_MARKS = (Path("/.dockerenv"), Path("/run/.containerenv"))
 _works: set[tuple[str, ...]] = set()  # only success is remembered, so that a fix holds at once
 
 
-def sandbox_problem(search_path: str, also_needs: Sequence[str] = (), strict: bool = False) -> str | None:
+def sandbox_problem(search_path: str, strict: bool = False) -> str | None:
     """A clause with the cause and its fix, or None if all is well."""
     if not HAS_NAMESPACES:
         if strict:
@@ -23,14 +22,10 @@ def sandbox_problem(search_path: str, also_needs: Sequence[str] = (), strict: bo
         return (
             None if os.path.exists(seatbelt.PROGRAM) else "this system has neither bubblewrap nor Seatbelt; use Linux"
         )
-    missing = [_PACKAGES.get(name, name) for name in ("bwrap", *also_needs) if not shutil.which(name, path=search_path)]
-    if missing:
-        return f"{' and '.join(missing)} cannot be found; run `{_installer()} {' '.join(missing)}`"
-    outer = bubblewrap.isolation(search_path)
-    overlay = ["--overlay-src", "/usr/share", "--tmp-overlay", "/usr/share"] if strict else []
-    # The agents' own sandboxes start inside ours, so the probe nests too.
-    inner = [outer[0], "--unshare-user", "--ro-bind", "/", "/", "/bin/sh", "-c", ":"]
-    argv = (*outer, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", *overlay, *inner)
+    if not shutil.which("bwrap", path=search_path):
+        return f"bubblewrap cannot be found; run `{_installer()} bubblewrap`"
+    view = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
+    argv = (*bubblewrap.isolation(search_path), *view, "/bin/sh", "-c", ":")
     if argv in _works:
         return None
     trial = subprocess.run(argv, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL, env={})
@@ -43,9 +38,7 @@ def sandbox_problem(search_path: str, also_needs: Sequence[str] = (), strict: bo
 def diagnose(
     complaint: str, apparmor_switch: Path = _APPARMOR_SWITCH, container_marks: Sequence[Path] = _CONTAINER_MARKS
 ) -> str:
-    if "overlay" in complaint.lower():
-        fix = "the strict profile needs bubblewrap 0.11 or later on Linux 5.11 or later, so upgrade"
-    elif any(mark.exists() for mark in container_marks):
+    if any(mark.exists() for mark in container_marks):
         fix = (
             "start the container with `--security-opt seccomp=unconfined --security-opt apparmor=unconfined "
             "--security-opt systempaths=unconfined`"

@@ -1,6 +1,7 @@
 """Where secrets usually lie."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -26,6 +27,17 @@ _IN_CONFIG = (
 )
 _NAMED_BY_VARIABLES = ("GNUPGHOME", "KUBECONFIG", "CLAUDE_CONFIG_DIR", "CODEX_HOME")
 _SYSTEM = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh", "/etc/ssl/private")
+_KEY_FILE = re.compile(
+    r"(\.env(\..+)?|.+\.env|\.(envrc|dev\.vars|netrc|npmrc|pypirc|pgpass|git-credentials)|id_(rsa|dsa|ecdsa|ed25519)\w*"
+    r"|.+\.(pem|key|p8|p12|pfx|jks|keystore|ppk|tfvars|tfstate)|\.?(credentials|secrets?)(\.(json|ya?ml|toml))?"
+    r"|(service[-_]?account|client[-_]secret).*\.json)",
+    re.IGNORECASE,
+)
+_SAMPLE = re.compile(r"(^|[._-])(example|sample|template|dist)([._-]|$)", re.IGNORECASE)
+
+
+def looks_like_key_file(name: str) -> bool:
+    return bool(_KEY_FILE.fullmatch(name)) and not _SAMPLE.search(name)
 
 
 def config_home(environment: Mapping[str, str]) -> Path:
@@ -51,5 +63,9 @@ def our_secrets(home: Home) -> list[Path]:
     homes = (home, Home.of_platform())
     return [
         home.sockets,
-        *(path for each in homes for path in (each.state, each.config_file, each.scratch, each.sessions, each.kept)),
+        *(
+            path
+            for each in homes
+            for path in (each.state, each.config_file, each.scratch, each.sessions, each.kept, each.private_git)
+        ),
     ]

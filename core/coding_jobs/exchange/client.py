@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from coding_jobs.api import Api, Json
+from coding_jobs.deny_rules import all_deny_rules
 from coding_jobs.errors import CodingJobsError
 from coding_jobs.roles.files import user_role_files
 from coding_jobs.sources import Sources
@@ -37,7 +38,12 @@ class FleetApi(Api):
             elif isinstance(session_id := options.get("session_id"), str):
                 for job in self._pages("/worktrees", {"session_id": session_id}, 1):
                     self._catch_up(job)
-        return {**submitter, "machine": home.machine_id, "user_roles": user_role_files(home.config_file, os.environ)}
+        checkouts = {each.repo for _, found in jobs if found for each in found.checkouts.values() if not each.is_bare}
+        return submitter | {
+            "machine": home.machine_id,
+            "user_roles": user_role_files(home.config_file, os.environ),
+            "deny_rules": list(all_deny_rules(os.environ, sorted(checkouts))),
+        }
 
     def resume(self, job_id: str, options: Mapping[str, object]) -> Json:
         self._catch_up(self.worktree(job_id))

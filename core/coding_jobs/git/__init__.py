@@ -57,6 +57,7 @@ class Change(NamedTuple):
 
 class GitError(CodingJobsError):
     def __init__(self, message: str, git_exit_code: int | None = None) -> None:
+        self.is_about_room = any(words in message for words in (*_FULL_DISK, *_FAILED_WRITE))
         if any(words in message for words in _FULL_DISK):
             message = f"{message.rstrip('.')}; make room on the disk, then try again."
         elif any(words in message for words in _FAILED_WRITE):  # git does not always say why

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from coding_jobs.disk import remove_folder, replace_file
 from coding_jobs.errors import Refused
 from coding_jobs.git import Git, GitError
+from coding_jobs.git.private_dir import PrivateDir
 from coding_jobs.home import Home
 from coding_jobs.workspace.lease import one_at_a_time
 
@@ -65,6 +66,7 @@ class Registration:
         self._require_not_moved()
         with self.lock():
             self._remove_own_folder()
+        PrivateDir(self._home, self._admin_dir).delete()
         remove_folder(self._draft)
 
     def remove_half_made(self) -> None:

@@ -1,12 +1,13 @@
 """The hooks and verify commands of a merge or a push, run on the combined result in a scratch worktree."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -16,9 +17,11 @@ from pydantic import BaseModel
 
 from coding_jobs.confinement.choice import floor_of
 from coding_jobs.confinement.probe import sandbox_problem
+from coding_jobs.confinement.toolchains import needed_to_run
 from coding_jobs.errors import Refused
 from coding_jobs.git import Git, held_locks
 from coding_jobs.git.creation import prepare
+from coding_jobs.git.private_dir import GitFolder, Original
 from coding_jobs.git.scratch import scratch_copy, scratch_workspace
 from coding_jobs.home import Home
 from coding_jobs.models import Check, Job, Root, Sandbox
@@ -160,14 +163,15 @@ class Scratch:
             self._set_up_again()
         assert self._workspace
         worktree = self._workspace.worktree(self._workspace.roots[place.position])
-        variables = variables | _private_git_dir(private, worktree.git, root, place)
+        variables = variables | _private_git_dir(private, worktree, place)
         # A relative folder that is ignored, as husky's is, exists only in the user's checkout.
         theirs, here = Path(root.repo, hooks.folder), worktree.path / hooks.folder
         if not here.exists() and here.resolve().is_relative_to(worktree.path):
             shutil.copytree(theirs, here)
         checks = [Check(command=command, folder=root.name or ".") for command in hooks.commands]
         steps = [Step(label="hook", check=check, variables=variables) for check in checks]
-        self._run(CheckRequest(job=job, steps=steps, writable=[str(private)], readable=[str(theirs)]))
+        readable = list(map(str, _needed_by_hooks(theirs)))
+        self._run(CheckRequest(job=job, steps=steps, writable=[str(private)], readable=readable))
         return worktree
 
     def _at(self, commits: list[str]) -> Job:
@@ -220,15 +224,19 @@ class Scratch:
             raise CheckFailed(Failure.model_validate_json(report))
 
 
-def _private_git_dir(folder: Path, git: Git, root: Root, place: Place) -> dict[str, str]:
+def _private_git_dir(folder: Path, worktree: Worktree, place: Place) -> dict[str, str]:
     """Hooks stash and stage, so they get a repository of their own in which the result is staged on the target."""
-    private = Git(folder, git_dir=folder)
-    private("init", "--quiet", "--template=", f"--object-format={'sha1' if len(place.head) == 40 else 'sha256'}")
-    (folder / "objects/info/alternates").write_text(f"{root.git_dir}/objects\n")
-    private("config", "core.bare", "false")
-    private("config", "include.path", f"{root.git_dir}/config")
-    private("symbolic-ref", "HEAD", f"refs/heads/{place.branch}")
-    for ref, commit in {**place.other_refs, "HEAD": place.head}.items():
-        private("update-ref", ref, commit)
-    shutil.copy2(git("rev-parse", "--path-format=absolute", "--git-path", "index"), folder / "index")
-    return {"GIT_DIR": str(folder), "GIT_WORK_TREE": str(git.cwd), "GIT_INDEX_FILE": str(folder / "index")}
+    original = Original.read(worktree.git, worktree.git_dir, worktree.admin_dir)
+    original.refs.update({**place.other_refs, "HEAD": place.head})
+    GitFolder(folder).furnish(original, place.branch)
+    return {"GIT_DIR": str(folder), "GIT_WORK_TREE": str(worktree.path), "GIT_INDEX_FILE": str(folder / "index")}
+
+
+def _needed_by_hooks(folder: Path) -> Iterator[Path]:
+    """A hook that a tool has installed names that tool by its whole path, which may be in the user's checkout."""
+    yield folder
+    for hook in filter(Path.is_file, (folder / name for name in (*_COMMIT_HOOKS, *_PUSH_HOOK))):
+        yield hook  # it may be a link
+        for program in map(Path, re.findall(r"/[\w./@+-]+", hook.read_text(errors="replace"))):
+            if os.path.isfile(program) and os.access(program, os.X_OK):
+                yield from needed_to_run(program, os.environ)

@@ -16,6 +16,7 @@ from coding_jobs.validation import AnyCase, RoleName, Word, did_you_mean, explai
 
 Origin = Literal["repository", "user", "built-in"]
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?(.*)", re.DOTALL | re.MULTILINE)
+_FORMER_NAMES = {"Agent": ["task"], "Edit": ["multiedit"], "Skill": ["slashcommand"]}
 _KEYS = ("name", "description", "tools", "model", "effort", "agent", "permission_level", "color")
 
 
@@ -40,7 +41,7 @@ class Role(BaseModel):
 
     def allows(self, tool: str) -> bool:
         """A tool that is allowed only for some arguments, as in `Bash(git diff:*)`, is not allowed as a whole."""
-        names = {tool.lower(), *(["task"] if tool == "Agent" else [])}
+        names = {tool.lower(), *_FORMER_NAMES.get(tool, ())}
         listed = self.tools is None or "*" in self.tools or not names.isdisjoint(map(str.lower, self.tools))
         return listed and names.isdisjoint(name.lower().partition("(")[0] for name in self.disallowed_tools)
 

@@ -24,9 +24,9 @@ class Conflict(Refused):
     pass
 
 
-def name_files(paths: Sequence[str]) -> str:
-    more = f" and {len(paths) - 5} more" if paths[5:] else ""
-    return ", ".join(one_line(path, 120) for path in paths[:5]) + more
+def name_files(paths: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(paths) - most} more" if paths[most:] else ""
+    return ", ".join(one_line(path, 120) for path in paths[:most]) + more
 
 
 class Squash(NamedTuple):

@@ -11,6 +11,7 @@ from coding_jobs.git import Git
 from coding_jobs.workspace.worktree import Worktree
 
 INCLUDE_FILE = ".worktreeinclude"
+_MATCHING = ("ls-files", "-z", "--others", "--ignored")
 
 
 def _free_place(top: Path, relative: Path | str) -> Path | None:
@@ -22,13 +23,17 @@ def _free_place(top: Path, relative: Path | str) -> Path | None:
     return path
 
 
-def to_include(users: Git) -> list[str]:
-    """The ignored files of the user's checkout that .worktreeinclude names."""
+def named_to_include(users: Git) -> list[str]:
+    """The untracked files of the user's checkout that .worktreeinclude names."""
     if not (users.cwd / INCLUDE_FILE).is_file():
         return []
-    untracked = ("ls-files", "-z", "--others", "--ignored")
-    named = [path for path in users.paths(*untracked, f"--exclude-from={INCLUDE_FILE}") if not path.endswith("/")]
-    ignored = set(users.paths(*untracked, "--exclude-standard")) if named else set()
+    return [path for path in users.paths(*_MATCHING, f"--exclude-from={INCLUDE_FILE}") if not path.endswith("/")]
+
+
+def to_include(users: Git) -> list[str]:
+    """Those of them that are ignored."""
+    named = named_to_include(users)
+    ignored = set(users.paths(*_MATCHING, "--exclude-standard")) if named else set()
     return [path for path in named if path in ignored]
 
 

@@ -1,7 +1,7 @@
 """Turning the files of a job's worktree into a git tree, for a checkpoint or a diff."""
 
 import stat
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -12,11 +12,8 @@ from coding_jobs.git.line_ends import as_checked_out
 from coding_jobs.workspace.dependencies import Dependencies
 
 MAX_NEW_FILE_BYTES = 50_000_000
-# Claude Code's sandbox and ours put empty, read-only files at these names for a while, and a kill leaves them.
-_PLACEHOLDERS = frozenset(
-    {".bashrc", ".bash_profile", ".profile", ".zshrc", ".zprofile", ".gitconfig", ".gitmodules"}
-    | {".idea", ".vscode", ".mcp.json", ".ripgreprc", ".claude", ".coding-jobs.toml", "opencode.json", "opencode.jsonc"}
-)
+# In the user's own checkout our sandbox puts empty, read-only files at these names, and a kill leaves them.
+_PLACEHOLDERS = frozenset({".mcp.json", ".coding-jobs.toml", "opencode.json", "opencode.jsonc"})
 # Is given links, each with whether it is new. Returns those that must not be committed, each with the reason.
 LinkRule = Callable[[Mapping[str, bool]], dict[str, str]]
 
@@ -73,7 +70,8 @@ def _status(git: Git, with_ignored: bool) -> _Status:
     return status
 
 
-def _sort_untracked(git: Git, paths: list[str], found: Survey) -> None:
+def in_dependency_folders(git: Git, paths: Iterable[str]) -> dict[str, Path]:
+    """Those new files that an install has made, each with its folder."""
     dependencies = Dependencies(git.cwd)
 
     @cache
@@ -87,9 +85,14 @@ def _sort_untracked(git: Git, paths: list[str], found: Survey) -> None:
             return None
         return owner.relative_to(git.cwd)
 
+    return {path: folder for path in paths if (folder := dependency_folder(PurePosixPath(path)))}
+
+
+def _sort_untracked(git: Git, paths: list[str], found: Survey) -> None:
     left_out: dict[LeftOut, None] = {}
+    folders = in_dependency_folders(git, paths)
     for path in paths:
-        if folder := dependency_folder(PurePosixPath(path)):
+        if folder := folders.get(path):
             left_out[LeftOut(f"{folder}/", "dependencies or cache")] = None
         elif path.endswith("/"):
             left_out[LeftOut(path, "a git repository of its own", may_be_work=True)] = None
@@ -151,7 +154,7 @@ def _size(path: Path) -> int:
 
 
 def _is_placeholder(worktree: Path, path: str) -> bool:
-    if _PLACEHOLDERS.isdisjoint(PurePosixPath(path).parts) or not (worktree / path).exists():
+    if path not in _PLACEHOLDERS or not (worktree / path).exists():
         return False
     found = (worktree / path).lstat()
     return found.st_size == 0 and not found.st_mode & stat.S_IWUSR

@@ -16,6 +16,7 @@ from coding_jobs.models import Changes, Job, Root, Submodule
 from coding_jobs.workspace import loose_files
 from coding_jobs.workspace.dependencies import Dependencies
 from coding_jobs.workspace.submodules import SubmoduleFinder
+from coding_jobs.workspace.taking_commits import take_commits
 from coding_jobs.workspace.worktree import Worktree
 
 _COUNT = re.compile(r"(\d+) (file|insertion|deletion)")
@@ -129,8 +130,8 @@ class Workspace:
         for worktree in self.populated():
             worktree.require_settled(branches.get(worktree.path))
 
-    def checkpoint(self, message: str | None = None) -> list[LeftOut]:
-        """Commit the files as they are. Returns what stays uncommitted.
+    def checkpoint(self, message: str | None = None, warn: Callable[[str], None] = lambda _: None) -> list[LeftOut]:
+        """Take the agent's commits, and commit the files as they are. Returns what stays uncommitted.
 
         Without a message, the commits are the very ones that `look` has named for these files.
         """
@@ -149,6 +150,9 @@ class Workspace:
                 for worktree in self.populated(root):
                     is_root = worktree is self.worktree(root)
                     ref = f"refs/heads/{root.branch}" if is_root else f"refs/coding-jobs/work/{worktree.admin_dir.name}"
+                    (worktree.admin_dir / "index.lock").unlink(missing_ok=True)
+                    for warning in take_commits(self.home, worktree, root.branch if is_root else None):
+                        warn(warning)
                     commit, left = worktree.checkpoint(ref, message or self._saving, _last_known(root), not message)
                     root.commit = commit if is_root else root.commit
                     left_out += self._from_top(worktree, left)

@@ -17,6 +17,7 @@ from coding_jobs.git.intents import Intent
 from coding_jobs.git.left_out import LeftOut, ignored_among
 from coding_jobs.git.links import Links
 from coding_jobs.git.partial_update import remove_what_git_wrote, undo_update, write_missing
+from coding_jobs.git.private_dir import PrivateDir
 from coding_jobs.git.registration import Head, Registration
 from coding_jobs.home import Home
 from coding_jobs.workspace.dependencies import Dependencies
@@ -55,6 +56,7 @@ class Worktree:
         self._withheld_list = admin_dir / "coding-jobs-withheld"
         self._generated_list = admin_dir / "coding-jobs-generated"
         self.set_up_mark = admin_dir / "coding-jobs-set-up"
+        self.private = PrivateDir(home, admin_dir)
         self.changing_files = Intent(home, admin_dir.name, "files")
 
     @cached_property
@@ -111,6 +113,7 @@ class Worktree:
         for file in spares_admin_dir.iterdir():
             if file.name.startswith(("index", "sharedindex.", "coding-jobs-")):
                 file.rename(self.admin_dir / file.name)
+        self.private.take_over(PrivateDir(self._home, spares_admin_dir))
         Registration(self._home, self.repository, self.git_dir, spares_admin_dir).remove()
         self.keep_notes()
 
@@ -193,9 +196,7 @@ class Worktree:
 
         If HEAD and `ref` are both gone, it goes on from the first of `last_known` that is left.
         """
-        (self.admin_dir / "index.lock").unlink(missing_ok=True)
         found = self._stage(self.git, self._index, with_ignored=True)
-        self.remove_placeholders(found)
         self.generated().drop_changes(found.changed)  # the agent's from now on
         self.keep_notes()
         is_branch = ref.startswith("refs/heads/")
@@ -211,7 +212,15 @@ class Worktree:
                 self.git("update-ref", "--no-deref", "HEAD", commit)
         if has_switched:
             self.git("symbolic-ref", "HEAD", ref)
+        self.private.settle(commit)
         return Checkpoint(commit, self._left_out(found))
+
+    def move_head(self, commit: str, branch: str | None) -> None:
+        """The files stay as they are, and no branch moves but that one."""
+        with self._filtered(self.git, self._index) as git:
+            git("read-tree", "--reset", commit)
+        how = [] if branch and self.is_on(branch) else ["--no-deref"]
+        self.git("update-ref", "-m", "the agent's commits", *how, "HEAD", commit)
 
     def latest(
         self, message: str, last_known: list[str], submodules: Mapping[str, str], with_ignored: bool
@@ -312,6 +321,7 @@ class Worktree:
             git("read-tree", "--reset", "-u", "HEAD")
         for note in (self._withheld_list, self._generated_list, self.set_up_mark):
             note.unlink(missing_ok=True)
+        self.private.delete()
 
     def discard_changes(self, keep_at: str) -> list[str]:
         """Go back to HEAD, with what is undone kept at the ref `keep_at`. Returns the files concerned."""
@@ -322,12 +332,12 @@ class Worktree:
             self.set_files("HEAD", move_head=False)
         return changed
 
-    def _stage(self, git: Git, index: Path, with_ignored: bool = False) -> Survey:
-        def harmful(links: Mapping[str, bool]) -> dict[str, str]:
-            return self._links.harmful(self.repository, self.path, links) if self._links else {}
+    def harmful_links(self, links: Mapping[str, bool]) -> dict[str, str]:
+        return self._links.harmful(self.repository, self.path, links) if self._links else {}
 
+    def _stage(self, git: Git, index: Path, with_ignored: bool = False) -> Survey:
         with self._filtered(git, index) as reader:
-            return stage(reader, self.withheld(), self.generated().untouched(), harmful, with_ignored)
+            return stage(reader, self.withheld(), self.generated().untouched(), self.harmful_links, with_ignored)
 
     def _filtered(
         self, git: Git, index: Path, writes: bool = False, is_trusted: bool = False

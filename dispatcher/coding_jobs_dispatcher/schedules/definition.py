@@ -65,7 +65,11 @@ def define(
         next_run_at=next_due(timing, now),
     )
     lasting = given.model_dump(
-        include={"origin", "confined", *(() if sources is None else ("machine", "repo_roles", "user_roles"))}
+        include={
+            "origin",
+            "confined",
+            *(() if sources is None else ("machine", "repo_roles", "user_roles", "deny_rules")),
+        }
     )
     return schedule, ScheduledJob(
         options=options,

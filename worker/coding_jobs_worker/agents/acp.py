@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 
 from coding_jobs import __version__
 from coding_jobs.text import one_line
@@ -61,6 +62,10 @@ class AcpDriver:
             if error.code != AUTH_REQUIRED:
                 raise
             self._refused_login = self._failure(LOGIN_FAILED, str(error))
+        await self._assignment.sandbox.commands.prove()
+
+    def expand(self, prompt: Prompt) -> Prompt:
+        return replace(prompt, text=self._setup.skills.expanded(prompt.text))
 
     def _look_for_login_prompt(self, line: bytearray) -> None:
         """Before it speaks ACP, a CLI whose login has lapsed may wait for a person at a terminal."""
@@ -101,6 +106,9 @@ class AcpDriver:
         if self._in_turn:
             self._rpc.notify("session/cancel", {"sessionId": self._session})
         return self._in_turn
+
+    def finish(self) -> None:
+        """It exits at the end of its input."""
 
     async def _send_what_waits(self) -> Verdict:
         self._unheard, self._waiting = self._waiting, []

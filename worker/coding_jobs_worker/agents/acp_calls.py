@@ -2,6 +2,7 @@
 
 import asyncio
 import difflib
+import re
 from pathlib import Path
 
 from coding_jobs_worker.agent_process import Message
@@ -11,6 +12,7 @@ from coding_jobs_worker.agents.reach import may_edit, stays_inside
 from coding_jobs_worker.requests import Answer
 
 _READS, _EDITS = ("read", "search"), ("edit", "delete", "move")
+_URL = re.compile(r"\w+://\S+")
 
 
 def _text(call: Message) -> str:
@@ -52,6 +54,7 @@ class AcpCalls:
         self._ended |= self._open.keys()
         for calls in (self._open, self._allowed, self._progress.running_commands):
             calls.clear()
+        self._lift_guards()
         self._change.set()
 
     def _end(self, call: Message) -> None:
@@ -59,13 +62,23 @@ class AcpCalls:
         self._ended.add(call_id)
         self._progress.running_commands.discard(call_id)
         if call_id in self._allowed or not call.get("is_asked"):
-            self._allowed.discard(call_id)
+            if call_id in self._allowed:
+                self._allowed.discard(call_id)
+                self._lift_guards()
+                if call["kind"] == "execute" and not failed:
+                    self._assignment.sandbox.commands.confirm_used()
             if not call.get("is_asked") and call["title"]:
                 self._announce(call)
             if failed and (refusal := self._setup.own_refusal(_text(call))):
                 self._progress.denied(refusal)
             elif failed or call["kind"] not in (*_READS, *_EDITS):
                 self._assignment.tool_output(_text(call), tool=call["kind"], failed=failed)
+
+    def _lift_guards(self) -> None:
+        sandbox = self._assignment.sandbox
+        sandbox.commands.go_on()
+        if sandbox.is_on:
+            sandbox.egress.is_fetching = False
 
     def _announce(self, call: Message) -> None:
         self._assignment.say("tool", self.describe(call), tool=call["kind"])
@@ -99,8 +112,15 @@ class AcpCalls:
 
     async def decide(self, call: Message) -> Answer:
         self._announce(call)
-        answer = Answer(True)
-        if not self._is_within_the_level(call):
+        answer, sandbox = Answer(True), self._assignment.sandbox
+        if call["kind"] in (*_READS, *_EDITS) and not self._setup.is_vendors_tool(call):
+            await sandbox.commands.pause()
+        if call["kind"] == "fetch" and not self._setup.is_vendors_tool(call):
+            answer = await self._assignment.may_fetch(_URL.findall(call["arguments"].get("url") or call["title"]))
+            if sandbox.is_on:
+                sandbox.egress.is_fetching = answer.granted
+        elif not self._is_within_the_level(call):
+            self._lift_guards()
             folder = self._setup.command_folder(call) if call["kind"] == "execute" else None
             detail = f"in {folder}" if folder else _diff(call)
             answer = await self._assignment.control.requests.approve(self.describe(call), detail)
@@ -109,15 +129,19 @@ class AcpCalls:
             if call["kind"] == "execute":
                 self._progress.running_commands.add(call["toolCallId"])
                 command = self.describe(call).removeprefix("$ ")
-                self._setup.shell.permit(command if self._setup.passes_commands_verbatim else None)
+                sandbox.commands.permit(command if self._setup.passes_commands_verbatim else None)
+        else:
+            self._lift_guards()
         return answer
 
     def _is_within_the_level(self, call: Message) -> bool:
         files = self._assignment.files
+        if self._setup.is_vendors_tool(call):
+            return True
         if call["kind"] == "execute":
             return not self._setup.commands_need_approval
         if call["kind"] in _READS:
-            roots = [files.worktree, *self._setup.writable, *self._setup.opened, *self._setup.own_output]
+            roots = [files.worktree, *self._setup.writable, *self._setup.opened, *self._setup.own_output, *files.lent]
             return all(stays_inside(path, roots) for path in self._setup.unchecked_reads(call))
         if call["kind"] in _EDITS and files.may_write and (paths := self._paths(call)):
             return all(may_edit(path, [files.worktree, *self._setup.writable]) for path in paths)

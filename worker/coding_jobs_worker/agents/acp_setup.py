@@ -1,5 +1,6 @@
 """What differs between the CLIs that speak ACP, and the start that they share."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,8 +8,7 @@ from pathlib import Path
 from coding_jobs.confinement import Layout
 from coding_jobs.models import Usage
 from coding_jobs_worker.agent_process import Message
-from coding_jobs_worker.agents.cli_setup import NO_REPOSITORY, CliSetup
-from coding_jobs_worker.agents.command_shell import CommandShell
+from coding_jobs_worker.agents.cli_setup import CliSetup
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.json_rpc import JsonRpc, RpcError
 from coding_jobs_worker.sandbox import Command
@@ -28,15 +28,15 @@ class AcpSetup(CliSetup, ABC):
 
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
-        self._home = self._files.scratch / "cli"  # gone with the job
+        self._home = self._files.cli_home
         self._sessions = self._files.private_state  # kept with the worktree
         self._readable: list[Path] = []
         self._hidden: list[Path] = []
         self.writable, self.opened = map(self._for_file_tools, (self._files.writable, self._files.opened))
         self.commands_need_approval = not self._files.may_write or self._job.sandbox == "unavailable"
-        self.shell = CommandShell(assignment, self.commands_need_approval)
-        for folder in (self._home, self._sessions):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self.commands_need_approval:
+            self._sandbox.commands.require_permits()
+        self._sessions.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def _for_file_tools(self, paths: list[Path]) -> list[Path]:
         """They run inside the CLI, so a folder that holds its login stays closed to them."""
@@ -48,11 +48,10 @@ class AcpSetup(CliSetup, ABC):
 
         def arrange(layout: Layout) -> None:
             layout.hidden += [self._user_dir, *self._hidden]
-            layout.writable += [self._home, self._sessions, *logins]
+            layout.writable += [self._sessions, *logins]
             layout.readable += self._readable
 
-        variables = variables | NO_REPOSITORY
-        self.shell.write(variables, [self._home, self._sessions, *logins, *self._launch.provider_folders])
+        variables = variables | {"GIT_DIR": os.devnull}  # its own git would run filters that the agent can rewrite
         return Command(argv, self._launch.environment | variables, is_cli=True, arrange=arrange)
 
     def _tools_of_the_role(self, names: dict[str, tuple[str, ...]]) -> list[str]:
@@ -95,6 +94,10 @@ class AcpSetup(CliSetup, ABC):
     @abstractmethod
     def own_refusal(self, error: str) -> str | None:
         """What was denied, if a tool's error says that the CLI refused the call without asking us."""
+
+    @abstractmethod
+    def is_vendors_tool(self, call: Message) -> bool:
+        """Whether it only searches the web at the vendor's, or loads a skill."""
 
     @property
     def own_output(self) -> list[Path]:

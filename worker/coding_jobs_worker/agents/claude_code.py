@@ -4,6 +4,7 @@ import asyncio
 import difflib
 import json
 import os
+import re
 import uuid
 from collections.abc import AsyncIterator
 from dataclasses import replace
@@ -14,7 +15,9 @@ from coding_jobs_worker.agent_process import AgentGone, AgentProcess, Message
 from coding_jobs_worker.agents.claude_code_setup import ClaudeCodeSetup
 from coding_jobs_worker.agents.claude_code_usage import ClaudeCodeUsage
 from coding_jobs_worker.agents.driver import Assignment
+from coding_jobs_worker.agents.reach import may_edit
 from coding_jobs_worker.inbox import Prompt
+from coding_jobs_worker.requests import Answer
 from coding_jobs_worker.sandbox import Command
 from coding_jobs_worker.verdict import API_FAULT, LOGIN_FAILED, USAGE_LIMIT, Verdict, failure
 
@@ -24,7 +27,7 @@ _REASONS = {
     "server_error": API_FAULT,
     "billing_error": "billing",
 }
-_SUBJECTS = ("command", "file_path", "notebook_path", "pattern", "url", "query", "description", "host")
+_SUBJECTS = ("command", "file_path", "notebook_path", "pattern", "url", "query", "description", "skill")
 _QUIET_TOOLS = (
     "Read",
     "Edit",
@@ -36,6 +39,7 @@ _QUIET_TOOLS = (
     "AskUserQuestion",
     "StructuredOutput",
 )
+_EDITING_TOOLS = ("Edit", "Write", "NotebookEdit")
 _SUBAGENT_TOOLS = ("Agent", "Task")
 
 
@@ -80,6 +84,7 @@ class ClaudeCodeDriver:
         self._setup = ClaudeCodeSetup(assignment)
         self._usage = ClaudeCodeUsage()
         self._session_id = ""
+        self._is_resumed = False
         self._unfinished: dict[str, Prompt] = {}  # what we sent and no result has covered yet, by uuid
         self._unheard: list[Prompt] = []
         self._tools: dict[str, str] = {}
@@ -92,7 +97,7 @@ class ClaudeCodeDriver:
     def command(self) -> Command:
         own, foreign = self._assignment.job.session_id, self._assignment.plan.fork_of
         if own and self._setup.import_session(own):
-            self._session_id = own
+            self._session_id, self._is_resumed = own, True
             return self._setup.command([f"--resume={own}", *self._limits()])
         self._assignment.lose_session()
         self._session_id = str(uuid.uuid4())
@@ -111,17 +116,27 @@ class ClaudeCodeDriver:
     async def open(self, process: AgentProcess) -> None:
         self._process, self._messages = process, process.messages()
         self._progress.session(self._session_id)
+        await self._assignment.sandbox.commands.prove()
+        if (hooks := self._setup.hooks).events:
+            context = await hooks.start_session(self._session_id, "resume" if self._is_resumed else "startup")
+            more = {"appendSystemPrompt": f"{self._setup.instructions}\n\n{context}"} if context else {}
+            self._request("initialize", hooks=hooks.callbacks, **more)
+
+    def expand(self, prompt: Prompt) -> Prompt:
+        return replace(prompt, is_command=bool(self._setup.skills.named_by(prompt.text)))
 
     async def turn(self, prompt: Prompt) -> Verdict:
         """A steer that comes during the final answer gets a result of its own, so results cannot be counted."""
-        self.steer(Prompt(prompt.text, delivered=lambda: self._unheard.append(prompt)))
+        self.steer(replace(prompt, delivered=lambda: self._unheard.append(prompt)))
         verdict = None
         async for message in self._messages:
             if message.get("type") == "result":
                 verdict = self._on_result(message)
             else:
                 self._on_message(message)
-            if verdict and (verdict.status != "succeeded" or not self._unfinished):
+            # A subagent in the background gets a turn of its own when it ends. A command there is not waited for.
+            is_idle = (message.get("subtype"), message.get("state")) == ("session_state_changed", "idle")
+            if verdict and (verdict.status != "succeeded" or (is_idle and not self._unfinished)):
                 return verdict
         raise AgentGone
 
@@ -129,12 +144,20 @@ class ClaudeCodeDriver:
         self._unfinished[message_id := str(uuid.uuid4())] = prompt
         content = {"role": "user", "content": prompt.text}
         # Without client_composed, the CLI would act on a leading /word and inline the file that an @path names.
-        self._process.send({"type": "user", "uuid": message_id, "client_composed": True, "message": content})
+        as_typed = {} if prompt.is_command else {"client_composed": True}
+        self._process.send({"type": "user", "uuid": message_id, **as_typed, "message": content})
 
     def interrupt(self) -> bool:
-        request = {"subtype": "interrupt", "cancel_queued": True}
-        self._process.send({"type": "control_request", "request_id": "interrupt", "request": request})
+        self._request("interrupt", cancel_queued=True)
         return True
+
+    def finish(self) -> None:
+        """A command in the background would keep the CLI alive."""
+        if hasattr(self, "_process"):
+            self._request("end_session")
+
+    def _request(self, kind: str, **details: object) -> None:
+        self._process.send({"type": "control_request", "request_id": kind, "request": {"subtype": kind, **details}})
 
     def _on_message(self, message: Message) -> None:
         subagent = self._subagents.get(message.get("parent_tool_use_id"))
@@ -155,6 +178,8 @@ class ClaudeCodeDriver:
                 self._open_requests[request_id] = self._assignment.in_background(self._respond(request_id, request))
             case {"type": "control_cancel_request", "request_id": request_id} if request_id in self._open_requests:
                 self._open_requests.pop(request_id).cancel()
+            case {"type": "system", "subtype": "task_notification", "tool_use_id": call} if call in self._subagents:
+                self._finished(call, str(message.get("summary", "")))
             case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": resets_at}}:
                 self._resets_at = resets_at
             case {"type": "system", "subtype": "api_retry"}:
@@ -183,7 +208,7 @@ class ClaudeCodeDriver:
             elif block["type"] == "tool_use":
                 tool, arguments = block["name"], block["input"]
                 self._tools[block["id"]] = tool
-                if tool == "Bash" or tool.startswith("mcp__"):
+                if tool in ("Bash", "TaskOutput") or tool.startswith("mcp__"):
                     self._progress.running_commands.add(block["id"])
                 if tool in _SUBAGENT_TOOLS:
                     self._subagents[block["id"]] = str(arguments.get("description") or "subagent")
@@ -198,13 +223,20 @@ class ClaudeCodeDriver:
         tool = self._tools.pop(call, "")
         self._progress.running_commands.discard(call)
         self._progress.alive()
+        if tool == "Bash" and (not failed or text.startswith("Exit code")):
+            self._assignment.sandbox.commands.confirm_used()
         if failed and "No such tool available" in text[:100]:
             self._progress.denied(f"the tool {tool}, which this job's permission level or role does not have")
+        elif isinstance(details, dict) and details.get("isAsync"):
+            return
         elif call in self._subagents:
-            summary = self._progress.redact(_text_of(details.get("content")) if isinstance(details, dict) else text)
-            self._assignment.say("message", f"finished: {shorten(summary, 2000)}", self._subagents.pop(call))
+            self._finished(call, _text_of(details.get("content")) if isinstance(details, dict) else text)
         elif failed or tool not in _QUIET_TOOLS:
             self._assignment.tool_output(text, subagent, tool=tool, failed=failed)
+
+    def _finished(self, call: str, summary: str) -> None:
+        summary = shorten(self._progress.redact(summary), 2000)
+        self._assignment.say("message", f"finished: {summary}", self._subagents.pop(call))
 
     async def _respond(self, request_id: str, request: Message) -> None:
         response: Message = {"subtype": "error", "request_id": request_id, "error": "not supported"}
@@ -212,13 +244,19 @@ class ClaudeCodeDriver:
             self._asked.add(request.get("tool_use_id", ""))
             decision = await self._decide(request["tool_name"], request["input"])
             response = {"subtype": "success", "request_id": request_id, "response": decision}
+        elif request.get("subtype") == "hook_callback":
+            response = {
+                "subtype": "success",
+                "request_id": request_id,
+                "response": await self._setup.hooks.run(request),
+            }
         del self._open_requests[request_id]
         self._process.send({"type": "control_response", "response": response})
 
     async def _decide(self, tool: str, arguments: dict[str, Any]) -> Message:
         requests = self._assignment.control.requests
         if tool != "AskUserQuestion":
-            answer = await requests.approve(self._describe(tool, arguments), _detail(tool, arguments))
+            answer = await self._approve(tool, arguments)
             if answer.granted:
                 return {"behavior": "allow", "updatedInput": arguments}
             return {"behavior": "deny", "message": answer.text}
@@ -230,6 +268,17 @@ class ClaudeCodeDriver:
                 return {"behavior": "deny", "message": answer.text}
             answers[question["question"]] = answer.text
         return {"behavior": "allow", "updatedInput": {**arguments, "answers": answers}}
+
+    async def _approve(self, tool: str, arguments: dict[str, Any]) -> Answer:
+        """The CLI asks about .vscode, .husky and the like whatever its rules allow. In a sandbox they are harmless."""
+        assignment, files = self._assignment, self._assignment.files
+        if tool == "WebFetch":
+            return await assignment.may_fetch([re.sub("^http:", "https:", str(arguments.get("url")))])
+        if files.is_confined and files.may_write:
+            path = files.worktree / str(arguments.get("file_path") or arguments.get("notebook_path") or "/")
+            if tool in ("Bash", "Monitor") or (tool in _EDITING_TOOLS and may_edit(path, [files.worktree])):
+                return Answer(True)
+        return await assignment.control.requests.approve(self._describe(tool, arguments), _detail(tool, arguments))
 
     def _on_result(self, result: Message) -> Verdict:
         """Neither the exit code nor the subtype tells the truth: an API failure is a "success" with is_error."""

@@ -2,87 +2,102 @@
 
 import json
 import os
-import shlex
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from coding_jobs.agents.claude_code import ClaudeCode, state_file
-from coding_jobs.agents.json_settings import parse_json_settings, read_json_settings
-from coding_jobs.confinement import HAS_NAMESPACES, Layout
+from coding_jobs.confinement import Layout
+from coding_jobs.deny_rules import DenyRules
 from coding_jobs.errors import Refused
-from coding_jobs.git import Git
+from coding_jobs.json_settings import read_json_settings
 from coding_jobs.plan import JOB_SERVER
+from coding_jobs_worker.agents.claude_code_hooks import ClaudeCodeHooks
 from coding_jobs_worker.agents.cli_setup import CliSetup
 from coding_jobs_worker.agents.driver import Assignment
-from coding_jobs_worker.agents.instructions import instructions
-from coding_jobs_worker.agents.session_files.claude_code import ClaudeCodeSession
+from coding_jobs_worker.agents.instructions import Instructions
+from coding_jobs_worker.agents.session_files.claude_code import ClaudeCodeSession, project_name
 from coding_jobs_worker.included_secrets import secrets_among
 from coding_jobs_worker.sandbox import Command
 
-_READ_TOOLS = ("Read", "Grep", "Glob", "Agent")
+_READ_TOOLS = ("Read", "Grep", "Glob", "Agent", "Skill")
 _EDIT_TOOLS = ("Bash", "Edit", "Write", "NotebookEdit", "TodoWrite")
+_BACKGROUND_TOOLS = ("Monitor", "TaskOutput", "TaskStop")
 _WEB_TOOLS = ("WebFetch", "WebSearch")
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
-_CARRIED_SETTINGS = ("model", "effortLevel", "alwaysThinkingEnabled", "language", "modelOverrides")
+_CARRIED_SETTINGS = (
+    *("model", "effortLevel", "alwaysThinkingEnabled", "language", "modelOverrides"),
+    *("attribution", "includeCoAuthoredBy", "skillOverrides", "claudeMdExcludes"),
+)
 _PROVIDER_SETTINGS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport")
 # What the user's own next session would run or obey.
 _SETTINGS_FILES = ("settings.json", "CLAUDE.md", "hooks", "plugins", "skills", "agents", "commands", "rules", "local")
 _SWITCHES = (
     "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS",
-    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS",  # one would keep the CLI alive after its result
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY",
 )
-_INNER_PROXY_PORT = 3128
-_LOWEST_PORT = 1024  # that a command may listen on
-
-
-def _names_a_proxy(variable: str) -> bool:
-    return variable.lower() in ("http_proxy", "https_proxy", "all_proxy")
+_LOADED_BY_ITSELF = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md", ".claude/rules/")  # from the worktree
+_PROGRAMS_OF_A_PLUGIN = (".claude-plugin", ".lsp.json", ".mcp.json", "hooks", "monitors", "settings.json", "bin")
+_PATH_RULE = re.compile(r"(Read|Edit|Write|MultiEdit|NotebookEdit|Glob|Grep)\((.*)\)", re.DOTALL)
 
 
 class ClaudeCodeSetup(CliSetup):
+    """The CLI gets a folder made for this job. Of the user's it sees the login, and this worktree's sessions."""
+
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
-        self._config_dir = self._files.private_state if self._files.is_strict else self._user_dir
+        self._config_dir = self._files.cli_home
+        self._sessions = self._files.private_state if self._files.is_strict else self._user_dir
+        self._transcripts = [self._sessions / "projects" / project_name(self._files.worktree)]
+        self._project = self._sandbox.give("project/.keep", "").parent
+        self.instructions = ""
+        self._forked: list[Path] = []
         self._user_settings = read_json_settings(self._user_dir / "settings.json")
-        self._is_sandboxed = self._sandbox.is_on and self._job.permission_level == "edit"
+        self.hooks = ClaudeCodeHooks(assignment, self._trusted(self._launch.hooks))
 
     def import_session(self, session_id: str) -> bool:
         """Whether the session can be continued. Under strict it is first brought into the job's own folder."""
         if self._files.is_strict:
-            ClaudeCodeSession(session_id).bring_in(self._user_dir, self._config_dir, self._files.worktree)
-        return bool(ClaudeCode().find_transcript(self._config_dir, session_id))
+            ClaudeCodeSession(session_id).bring_in(self._user_dir, self._sessions, self._files.worktree)
+        if not (transcript := ClaudeCode().find_transcript(self._sessions, session_id)):
+            return False
+        if session_id == self._job.session_id:
+            self._transcripts.append(transcript.parent)
+        else:
+            self._forked = [transcript, transcript.with_suffix("")]
+        return True
 
     def command(self, session_arguments: list[str]) -> Command:
         job, give = self._job, self._sandbox.give
-        servers = self._mcp_servers()
-        self._assignment.progress.redact.add(secrets_among(servers))
+        self._furnish_folder()
+        plugins, servers = dict(self._plugins()), self._mcp_servers()
+        instructions = Instructions(self._assignment, _LOADED_BY_ITSELF)
+        self.instructions = instructions.read(
+            [self._user_dir / "CLAUDE.md", *sorted(self._user_dir.glob("rules/**/*.md"))]
+        )
+        self._files.lent += self._named_in(self.hooks.commands)
+        if "user" in self._assignment.trusts(self._launch.hooks):
+            self.skills.lend(self._user_dir / "hooks")
+        self._report(instructions=instructions.files, plugins=plugins, hooks=self.hooks.events, servers=servers)
         if url := self._assignment.tools_url:
             servers[JOB_SERVER] = {"type": "http", "url": url}
-        allowed = [f"mcp__{name}" for name in servers]
-        if job.sandbox != "unavailable" and self._files.may_write:
-            allowed.append("Bash")
-        allowed += [f"Read(/{path}{below})" for path in self._files.opened for below in ("", "/**")]
-        tools = [*_READ_TOOLS, *(_EDIT_TOOLS if self._files.may_write else ())]
-        tools += _WEB_TOOLS if job.permission_level == "full" else ()
-        tools = [*filter(self._assignment.allows, tools), "AskUserQuestion"]
-        user_files = [self._user_dir / "CLAUDE.md", *sorted(self._user_dir.glob("rules/**/*.md"))]
         argv = [
             *self._launch.argv,
             *("-p", "--verbose", "--input-format=stream-json", "--output-format=stream-json"),
             "--include-partial-messages",  # the only sign of life during a long answer
-            *(
-                "--setting-sources=",
-                "--strict-mcp-config",
-                "--disable-slash-commands",
-                "--permission-prompt-tool=stdio",
-            ),
+            # Instruction files then come from the worktree, and its settings, which could run programs, do not.
+            *("--setting-sources=user,project,local", f"--project-config-root={self._project}"),
+            *("--strict-mcp-config", "--permission-prompt-tool=stdio"),
             f"--permission-mode={'acceptEdits' if self._files.may_write else 'manual'}",
-            f"--tools={','.join(tools)}",
-            f"--settings={give('settings.json', json.dumps(self._settings(allowed)))}",
-            f"--append-system-prompt-file={give('instructions.md', instructions(self._assignment, user_files))}",
+            f"--tools={','.join(self._tools())}",
+            f"--settings={give('settings.json', json.dumps(self._settings(list(servers))))}",
+            f"--append-system-prompt-file={give('instructions.md', self.instructions)}",
             "--system-prompt-snapshot=off",  # or a resumed session would keep the instructions of its first job
+            *(f"--plugin-dir={folder}" for folder in plugins.values()),
             *session_arguments,
         ]
         if servers:
@@ -92,115 +107,171 @@ class ClaudeCodeSetup(CliSetup):
                 f"Claude Code ignores the effort {job.effort}; it has {', '.join(_EFFORTS)}."
             )
         argv += [f"--{name}={value}" for name, value in (("model", job.model), ("effort", job.effort)) if value]
-        self._config_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return Command(argv, self._environment(), is_cli=True, has_own_sandbox=True, arrange=self._arrange)
+        return Command(argv, self._environment(), True, self._arrange, self._arrange_commands, sends_on=["git"])
+
+    def _tools(self) -> list[str]:
+        allows, may_write = self._assignment.allows, self._files.may_write
+        tools = [*_READ_TOOLS, *_EDIT_TOOLS * may_write, *_WEB_TOOLS * self.has_web]
+        return [*filter(allows, tools), *_BACKGROUND_TOOLS * (may_write and allows("Bash")), "AskUserQuestion"]
+
+    def _furnish_folder(self) -> None:
+        folder, user, skills = self._config_dir, self._user_dir, self.skills
+        self._transcripts[0].mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name in ("shell-snapshots", "rm-guard"):
+            (folder / name).mkdir(exist_ok=True)
+        with suppress(FileExistsError):
+            (folder / "projects").symlink_to(self._sessions / "projects")
+        if self._launch.credential == "login":
+            state = read_json_settings(state_file(self._launch.environment))
+            account = {name: state[name] for name in ("oauthAccount", "primaryApiKey") if name in state}
+            (folder / ".claude.json").write_text(json.dumps(account))
+        skills.gather_skills([user / "skills", ".claude/skills"], folder / "skills")
+        skills.gather_commands([user / "commands", ".claude/commands"], folder / "commands")
+        skills.gather_subagents([".claude/agents", user / "agents"], folder / "agents")
+        (folder / "agents").mkdir(exist_ok=True)
+        for role in self._roles() if self._assignment.allows("Agent") else []:
+            if role.name not in skills.subagents and "/.claude/agents/" not in role.path:
+                tools = [*filter(role.allows, _READ_TOOLS)] if role.permission_level == "safe" else role.tools
+                fields = {"name": role.name, "description": role.description, "tools": tools}
+                head = "".join(f"{key}: {json.dumps(value)}\n" for key, value in fields.items() if value is not None)
+                skills.subagents[role.name] = folder / "agents" / f"{role.name}.md"
+                skills.subagents[role.name].write_text(f"---\n{head}---\n{role.prompt}\n", errors="replace")
+
+    def _plugins(self) -> Iterator[tuple[str, Path]]:
+        """Each that is installed and enabled, as a copy without the programs that the CLI would start for it."""
+        if not self._users.settings_dir:
+            return
+        installed = read_json_settings(self._user_dir / "plugins/installed_plugins.json").get("plugins", {})
+        enabled = dict(self._user_settings.get("enabledPlugins", {}))
+        for name in ("settings.json", "settings.local.json") if installed else ():
+            enabled |= read_json_settings(self._users.projects[0].source / ".claude" / name).get("enabledPlugins", {})
+        for key, installs in installed.items():
+            places = [each for each in installs if each.get("projectPath") in (None, self._job.repo)]
+            if enabled.get(key) and places and (source := Path(places[-1]["installPath"])).is_dir():
+                name = re.sub(r"[^\w-]", "-", key.partition("@")[0])
+                yield name, self._copy_plugin(name, source)
+
+    def _copy_plugin(self, name: str, source: Path) -> Path:
+        copy, manifest = (
+            self._files.shared / "plugins" / name,
+            read_json_settings(source / ".claude-plugin/plugin.json"),
+        )
+        kept = {"name": name} | {
+            key: manifest[key] for key in ("name", "skills", "commands", "agents") if key in manifest
+        }
+        self.skills.copy_folder(source, copy, without=_PROGRAMS_OF_A_PLUGIN)
+        (copy / ".claude-plugin").mkdir(exist_ok=True)
+        (copy / ".claude-plugin/plugin.json").write_text(json.dumps(kept))
+        self.skills.expandable |= {f"{kept['name']}:{each}" for each in self.skills.names_of(source)}
+        return copy
 
     def _environment(self) -> dict[str, str]:
         milliseconds = str(int(self._job.timeout * 1000) + 60_000)  # the job's own timeout is the one that counts
-        environment = {
-            "CLAUDE_CODE_MAX_RETRIES": "6",
-            "BASH_DEFAULT_TIMEOUT_MS": milliseconds,
-            "BASH_MAX_TIMEOUT_MS": milliseconds,
-            "MCP_TOOL_TIMEOUT": milliseconds,
-            **self._launch.environment,
-            **dict.fromkeys(_SWITCHES, "1"),
-            "CLAUDE_ENV_FILE": str(self._sandbox.give("environment.sh", self._shell_preamble())),
+        channel, environment = self._sandbox.commands, self._launch.environment
+        own = {
+            "CLAUDE_CONFIG_DIR": str(self._config_dir),
+            "CLAUDE_CODE_SHELL": str(channel.shell),
+            "XDG_RUNTIME_DIR": str(self._config_dir),  # for its own sockets, which commands must not reach
         }
-        if self._files.is_strict:
-            environment["CLAUDE_CONFIG_DIR"] = str(self._config_dir)
-            if self._launch.credential == "login":
-                environment["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = str(self._user_dir)
-        return environment
-
-    def _shell_preamble(self) -> str:
-        """Runs before each command, inside the CLI's sandbox, which has a proxy address and a loopback of its own."""
-        lines = [f"unset {name}" for name in self._launch.hidden_variables]
-        for name, value in self._sandbox.command_environment.items():
-            if not self._is_sandboxed or not _names_a_proxy(name):
-                lines.append(f"export {name}={shlex.quote(value)}")
-        if self._is_sandboxed and (ports := [port for port in self._sandbox.command_ports if port >= _LOWEST_PORT]):
-            for port in ports:
-                there = f"PROXY:127.0.0.1:127.0.0.1:{port},proxyport={_INNER_PROXY_PORT}"
-                lines.append(
-                    f"(socat TCP4-LISTEN:{port},bind=127.0.0.1,fork,reuseaddr {there} </dev/null &>/dev/null &)"
-                )
-            # The CLI's own bridge listens on IPv6 too, where there is that, and is then only in the second table.
-            listening = [
-                f"grep -qs ':{port:04X} 0*:0000 0A' /proc/net/tcp{{,6}}" for port in [*ports, _INNER_PROXY_PORT]
-            ]
-            lines.append(f"for _ in {{1..400}}; do {' && '.join(listening)} && break; sleep 0.005; done")
-        return "\n".join([*lines, ""])
+        if self._sandbox.is_on:
+            own["PATH"] = f"{channel.folder}:{environment['PATH']}"
+        if self._launch.credential == "login":  # empty for the usual folder, whose entry in a keychain has no suffix
+            own["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = environment.get("CLAUDE_CONFIG_DIR", "")
+        return {
+            "CLAUDE_CODE_MAX_RETRIES": "6",
+            **dict.fromkeys(["BASH_DEFAULT_TIMEOUT_MS", "BASH_MAX_TIMEOUT_MS", "MCP_TOOL_TIMEOUT"], milliseconds),
+            **environment,
+            **dict.fromkeys(_SWITCHES, "1"),
+            **own,
+        }
 
     def _arrange(self, layout: Layout) -> None:
-        """The whole folder is shared, never the login file alone: a refresh replaces that file by renaming."""
-        layout.writable.append(self._config_dir)
-        if not self._files.is_strict:
-            layout.show(state_file(self._launch.environment))
-        if not self._files.is_strict or self._launch.credential == "login":
+        if self._launch.credential == "login":  # never the login's file alone: a refresh replaces that by renaming
             layout.share(self._user_dir, _SETTINGS_FILES, make_missing=self._job.permission_level == "full")
+            layout.private[self._user_dir / "projects"] = self._sandbox.new_folder()
+        layout.readable += [*self._forked, *self._helpers_files]
+        layout.writable += self._transcripts
+        # It reads the branch's name by itself.
+        layout.readable += [
+            each.admin_dir / name for each in self._files.checkouts for name in ("HEAD", "commondir", "gitdir")
+        ]
 
-    def _settings(self, allowed: list[str]) -> dict[str, Any]:
-        sources = {"user": self._user_settings, "repo": self._repository_file(".claude/settings.json")}
+    def _arrange_commands(self, layout: Layout) -> None:
+        layout.writable.append(self._config_dir / "shell-snapshots")
+        layout.readable.append(self._config_dir / "rm-guard")
+        layout.links[self._project] = self._files.worktree  # the CLI takes it for the project, as in CLAUDE_PROJECT_DIR
+
+    @cached_property
+    def _helpers_files(self) -> list[Path]:
+        helpers = [self._user_settings.get(name, "") for name in _PROVIDER_SETTINGS]
+        identity = [self._launch.environment.get(f"CLAUDE_CODE_CLIENT_{name}", "") for name in ("CERT", "KEY")]
+        found = self._named_in([*helpers, *identity]) if self._launch.credential == "provider" else []
+        return [path for path in found if path.is_file() or path not in self._files.tools.shown]
+
+    def _trusted(self, sources: list[str]) -> list[dict[str, Any]]:
+        return [
+            self._user_settings if source == "user" else self._repository_file(".claude/settings.json")
+            for source in self._assignment.trusts(sources)
+        ]
+
+    def _settings(self, servers: list[str]) -> dict[str, Any]:
+        files = self._files
         carried = _CARRIED_SETTINGS + (_PROVIDER_SETTINGS if self._launch.credential == "provider" else ())
-        settings = {name: self._user_settings[name] for name in carried if name in self._user_settings}
-        hooks: dict[str, list[Any]] = {}
-        for source in self._assignment.trusts(self._launch.hooks):
-            for event, matchers in sources[source].get("hooks", {}).items():
-                hooks.setdefault(event, []).extend(matchers)
-        for source in self._assignment.trusts(self._launch.allow_rules):
-            allowed = allowed + sources[source].get("permissions", {}).get("allow", [])
-        denying = [*sources.values(), *self._checkout_settings()]
-        denied = [rule for source in denying for rule in source.get("permissions", {}).get("deny", [])]
-        permissions = {"allow": allowed, "deny": denied}
+        allowed = [f"mcp__{name}" for name in servers] + ["Skill", "WebSearch"]
+        allowed += ["Bash", "Monitor"] * (self._job.sandbox != "unavailable" and files.may_write)
+        allowed += _below("Read", [*files.opened, *files.lent, files.shared])
+        users = self._trusted(self._launch.allow_rules)
+        allowed += [rule for source in users for rule in source.get("permissions", {}).get("allow", [])]
+        denied = [fitted for each in self._deny_rules for rule in each.rules for fitted in self._fitted(rule, each)]
         if self._job.permission_level != "full":
-            denied += [
-                f"{tool}(/{path}{below})"
-                for path in self._off_limits()
-                for tool in ("Read", "Edit")
-                for below in ("", "/**")
-            ]
-            denied.append("Read(//proc/**)")
-        settings |= {"crossSessionInbound": "refuse", "hooks": hooks, "permissions": permissions}
-        if self._is_sandboxed:
-            permissions["additionalDirectories"] = [str(path) for path in (*self._files.writable, self._sandbox.temp)]
-            settings["sandbox"] = self._own_sandbox()
-        return settings
+            denied += [*_below("Read", self._off_limits()), *_below("Edit", self._off_limits()), "Read(//proc/**)"]
+            denied += _below("Edit", [self._config_dir, self._user_dir])
+        # We decide about each page. Without a sandbox, a skill's own list of tools must not stand for an approval.
+        asked = ["WebFetch", *["Bash", "Monitor"] * (self._job.sandbox == "unavailable" and not users)]
+        permissions = {"allow": allowed, "deny": denied, "ask": asked, "disableBypassPermissionsMode": "disable"}
+        if self._sandbox.is_on and files.may_write:
+            temp = Path("/tmp") if files.has_mounts else self._sandbox.temp
+            permissions["additionalDirectories"] = [str(path) for path in (*files.writable, temp)]
+        return {name: self._user_settings[name] for name in carried if name in self._user_settings} | {
+            "permissions": permissions,
+            "disableAllHooks": True,
+            "crossSessionInbound": "refuse",
+            "skipWebFetchPreflight": True,
+        }
+
+    def _fitted(self, rule: str, origin: DenyRules) -> Iterator[str]:
+        """A path in a rule counts from its file's place, and one in the user's checkout means the worktree too."""
+        if not (match := _PATH_RULE.fullmatch(rule)) or not match[2].startswith(("/", "~/")):
+            yield rule
+            return
+        tool, path = match.groups()
+        start = Path(origin.file).parents[1 if origin.repo else 0]
+        path = (
+            path[1:]
+            if path.startswith("//")
+            else f"{start if path[0] == '/' else self._files.user_home}{path.lstrip('~')}"
+        )
+        yield f"{tool}(/{path})"
+        for project in self._users.projects:
+            for checkout in {
+                str(project.source),
+                project.root.source.repo if project.root.source else project.root.repo,
+            }:
+                if path.startswith(f"{checkout}/"):
+                    yield f"{tool}(/{project.worktree}{path.removeprefix(checkout)})"
+                elif (wide := path.partition("/**"))[1] and f"{checkout}/".startswith(f"{wide[0]}/") and wide[2]:
+                    yield f"{tool}(/{project.worktree}/**{wide[2]})"
 
     def _off_limits(self) -> list[Path]:
         """What the CLI needs and its tools must not touch."""
-        paths = [self._user_dir, self._config_dir, state_file(self._launch.environment), *self._launch.provider_folders]
-        return list(dict.fromkeys(paths + ([] if HAS_NAMESPACES else self._files.secrets)))
-
-    def _opened(self) -> list[Path]:
-        """What config.toml opens, unless allowing it would override a denial."""
-        off_limits = self._off_limits()
-        paths = [*self._files.opened, *self._files.writable]
-        return [path for path in paths if not any(closed.is_relative_to(path) for closed in off_limits)]
-
-    def _own_sandbox(self) -> dict[str, Any]:
-        files = self._files
-        # The CLI's proxy address holds its password, and would stay in the environment of the sandbox's first process.
-        hidden_variables = [*self._launch.hidden_variables, *filter(_names_a_proxy, self._sandbox.command_environment)]
-        return {
-            "enabled": True,
-            "failIfUnavailable": True,
-            "allowUnsandboxedCommands": False,
-            "enableWeakerNestedSandbox": os.getuid() == 0,  # our cover over root's /proc/sys forbids a second /proc
-            "filesystem": {
-                "allowWrite": [
-                    str(path) for path in (*files.writable, "/tmp" if HAS_NAMESPACES else self._sandbox.temp)
-                ],
-                "denyRead": [str(path) for path in self._off_limits()],
-                "allowRead": [str(path) for path in self._opened()],  # the CLI hides some by itself, such as ~/.aws
-                "denyWrite": [] if files.is_strict else list(map(str, files.git_dirs)),
-            },
-            "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in hidden_variables]},
-            "network": {
-                "httpProxyPort": self._sandbox.proxy_port,
-                "allowAllUnixSockets": HAS_NAMESPACES,
-                "allowLocalBinding": True,
-            },
-        }
+        files, user = self._files, self._user_dir
+        paths = [files.given, state_file(self._launch.environment), user / f"{ClaudeCode.login_file}*"]
+        paths += [self._config_dir / ".claude.json*", self._config_dir / "backups", *self._launch.provider_folders]
+        paths += filter(Path.is_file, self._helpers_files)
+        with suppress(OSError):
+            open_to_it = [*self._transcripts, *files.lent]
+            paths += [each for each in user.iterdir() if not any(path.is_relative_to(each) for path in open_to_it)]
+        return list(dict.fromkeys(paths + [path for path in files.secrets if not files.has_mounts and path != user]))
 
     def _mcp_servers(self) -> dict[str, Any]:
         names = self._assignment.trusts(self._launch.mcp_servers)
@@ -211,24 +282,25 @@ class ClaudeCodeSetup(CliSetup):
         known: dict[str, Any] = {}
         for source in (self._repository_file(".mcp.json"), state, for_repository):
             known |= source.get("mcpServers", {})
-        return {name: known[name] for name in names if name in known}
-
-    def _checkout_settings(self) -> list[dict[str, Any]]:
-        """As they are in the user's checkout, tracked or not, if that is on this machine. Only their denials count."""
-        folder, found = Path(self._job.roots[0].repo, ".claude"), []
-        for name in ("settings.json", "settings.local.json"):
-            try:
-                found.append(read_json_settings(folder / name))
-            except Refused as error:
-                self._assignment.progress.warn(f"Deny rules may be missing: {error}")
-        return found
+        servers = {name: known[name] for name in names if name in known}
+        self._assignment.progress.redact.add(secrets_among(servers))
+        for server in (server for server in servers.values() if "command" in server):
+            argv, server["env"] = self._among_commands(
+                [server["command"], *server.get("args", [])], server.get("env", {})
+            )
+            server["command"], *server["args"] = argv
+        return servers
 
     def _repository_file(self, name: str) -> dict[str, Any]:
         """From the base commit: the copy in the worktree is the agent's to edit."""
-        git_dir = self._files.git_dirs[0]
-        git = Git(git_dir, git_dir=git_dir, environment=self._assignment.plan.host_environment)
         try:
-            return parse_json_settings(git.try_to("cat-file", "blob", f"{self._job.roots[0].submitted}:{name}"), name)
+            return read_json_settings(self._users.as_submitted(self._job.roots[0]) / name)
         except Refused as error:
-            self._assignment.progress.warn(str(error))
+            self._assignment.progress.warn(
+                str(error).replace(f"{self._users.as_submitted(self._job.roots[0])}{os.sep}", "")
+            )
             return {}
+
+
+def _below(tool: str, paths: list[Path]) -> list[str]:
+    return [f"{tool}(/{path}{below})" for path in paths for below in ("", "/**")]

@@ -11,9 +11,9 @@ from coding_jobs import __version__
 from coding_jobs.models import Usage
 from coding_jobs_worker.agent_process import AgentGone, AgentProcess, Message
 from coding_jobs_worker.agents.codex_items import CodexItems
-from coding_jobs_worker.agents.codex_setup import PROFILE, CodexSetup
-from coding_jobs_worker.agents.driver import AgentError, Assignment
-from coding_jobs_worker.agents.instructions import briefing, instructions
+from coding_jobs_worker.agents.codex_setup import CodexSetup
+from coding_jobs_worker.agents.driver import Assignment
+from coding_jobs_worker.agents.instructions import briefing
 from coding_jobs_worker.agents.json_rpc import JsonRpc, RpcError
 from coding_jobs_worker.inbox import Prompt
 from coding_jobs_worker.included_secrets import secrets_among
@@ -79,9 +79,10 @@ class CodexDriver:
         self._rpc.notify("initialized")
         if key := self._assignment.launch.login_key:
             await self._rpc.call("account/login/start", {"type": "apiKey", "apiKey": key})
+        if self._setup.skills.skills:
+            await self._rpc.call("skills/extraRoots/set", {"extraRoots": [str(self._setup.skills_folder)]})
         opened = await self._open_thread((await self._rpc.call("config/read", {}))["config"])
-        if self._setup.is_sandboxed and (opened.get("activePermissionProfile") or {}).get("id") != PROFILE:
-            raise AgentError("it did not take the job's permissions; `coding-jobs doctor` checks its version")
+        await self._assignment.sandbox.commands.prove(with_a_command=self._assignment.sandbox.is_on)
         self._items.thread = opened["thread"]["id"]
         self._progress.session(opened["thread"]["id"])
         if path := opened["thread"].get("path"):
@@ -91,9 +92,7 @@ class CodexDriver:
         assignment = self._assignment
         self._progress.redact.add(secrets_among(user_config))
         settings = self._setup.thread_settings(user_config)
-        if not assignment.allows("WebSearch"):
-            settings["config"]["web_search"] = "disabled"
-        full = "\n\n".join(filter(None, [user_config.get("developer_instructions"), instructions(assignment)]))
+        full = "\n\n".join(filter(None, [user_config.get("developer_instructions"), self._setup.instructions]))
         existing = {**settings, "cwd": str(assignment.files.worktree), "excludeTurns": True}
         opened, news = None, briefing(assignment)
         if own := assignment.job.session_id:
@@ -110,6 +109,9 @@ class CodexDriver:
         await self._rpc.call("thread/inject_items", {"threadId": opened["thread"]["id"], "items": [item]})
         return dict(opened)
 
+    def expand(self, prompt: Prompt) -> Prompt:
+        return replace(prompt, text=self._setup.skills.expanded(prompt.text))
+
     async def turn(self, prompt: Prompt) -> Verdict:
         assignment, loop = self._assignment, asyncio.get_running_loop()
         self._turn, self._turn_ended = loop.create_future(), loop.create_future()
@@ -121,6 +123,9 @@ class CodexDriver:
         while self._steering:
             await self._steering.pop()
         self._items.read_rollout()
+        if turn["status"] == "completed" and assignment.sandbox.is_on and not assignment.sandbox.commands.running:
+            cause = "The process that runs Codex's commands was killed, so its later commands have failed."
+            return failure("sandbox_error", cause, assignment.last_message)
         if turn["status"] == "completed":
             return Verdict("succeeded", result=assignment.last_message)
         problem = turn.get("error") or {"message": f"its turn was {turn['status']}"}
@@ -137,6 +142,9 @@ class CodexDriver:
         if self._turn:
             self._in_turn("turn/interrupt", "turnId", {"threadId": self._items.thread})
         return bool(self._turn)
+
+    def finish(self) -> None:
+        """It exits at the end of its input."""
 
     def _input(self, prompt: Prompt) -> Message:
         self._sent[message_id := str(uuid.uuid4())] = prompt

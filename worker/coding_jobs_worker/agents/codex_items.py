@@ -67,6 +67,9 @@ class CodexItems:
             case {"type": "agentMessage", "text": text} if text.strip():
                 is_summary = subagent and item.get("phase") != "commentary"
                 self._assignment.say("message", f"finished: {text}" if is_summary else text, subagent)
+            case {"type": "fileChange", "status": "failed", "changes": changes}:
+                for change in changes:
+                    self._assignment.sandbox.spot_failed_write(self._assignment.files.worktree / change["path"])
             case {"type": "commandExecution", "status": status}:
                 output = item.get("aggregatedOutput") or ""
                 self._assignment.tool_output(output, subagent, tool="command", failed=status != "completed")
@@ -75,7 +78,7 @@ class CodexItems:
         self._rollout, self._rollout_read = path, path.stat().st_size if path.exists() else 0
 
     def read_rollout(self) -> None:
-        """A command that Codex's sandbox stops at once is reported to nobody but the model."""
+        """A command that fails at once can be reported to nobody but the model."""
         if not self._rollout or not self._rollout.exists():
             return
         with self._rollout.open("rb") as rollout:

@@ -27,6 +27,9 @@ class CommandDriver:
     async def open(self, process: AgentProcess) -> None:
         self._process = process
 
+    def expand(self, prompt: Prompt) -> Prompt:
+        return prompt
+
     async def turn(self, prompt: Prompt) -> Verdict:
         process, role = self._process, self._assignment.plan.role
         process.stdin.write((f"{role.prompt}\n\n{prompt.text}" if role else prompt.text).encode())
@@ -49,6 +52,9 @@ class CommandDriver:
 
     def interrupt(self) -> bool:
         return False
+
+    def finish(self) -> None:
+        """It has had all its input."""
 
     async def _relay(self, stream: asyncio.StreamReader, name: str) -> str:
         tail, is_cut = "", False

@@ -5,15 +5,19 @@ from collections.abc import Coroutine
 from typing import Any, Protocol
 
 from coding_jobs.agents import CLIS
+from coding_jobs.hosts import HostRule
 from coding_jobs.models import EventKind, Usage
 from coding_jobs.plan import Plan
 from coding_jobs.text import shorten
 from coding_jobs_worker.agent_process import AgentProcess
+from coding_jobs_worker.agents.users_files import UsersFiles
 from coding_jobs_worker.control import Control
 from coding_jobs_worker.inbox import Prompt
 from coding_jobs_worker.included_secrets import LoginWatch, secrets_among
 from coding_jobs_worker.progress import Progress
+from coding_jobs_worker.requests import Answer
 from coding_jobs_worker.sandbox import Command, JobSandbox
+from coding_jobs_worker.sandbox.proxy import Blocked
 from coding_jobs_worker.verdict import Verdict, failure
 
 _TOOL_OUTPUT_CHARACTERS = 2000
@@ -31,6 +35,9 @@ class Driver(Protocol):
     async def open(self, process: AgentProcess) -> None:
         """Start, resume or fork the session, and report its id."""
 
+    def expand(self, prompt: Prompt) -> Prompt:
+        """If its first word names one of the user's commands or skills."""
+
     async def turn(self, prompt: Prompt) -> Verdict:
         """Send a message, and return once the agent is idle and every steer is either delivered or not taken."""
 
@@ -39,6 +46,9 @@ class Driver(Protocol):
 
     def interrupt(self) -> bool:
         """Ask the agent to stop, so that `turn` returns. False if there is no way to ask."""
+
+    def finish(self) -> None:
+        """Before its input is closed."""
 
 
 class Assignment:
@@ -51,6 +61,7 @@ class Assignment:
         self.progress = progress
         self.sandbox = sandbox
         self.files = sandbox.files
+        self.users_files = UsersFiles(self.job, plan, self.files)
         self.control = control
         self.message = message
         self.tools_url: str | None = None  # of the job's own MCP server, if it has one
@@ -68,6 +79,23 @@ class Assignment:
         if self.message != told:
             self.message = told if self.message == self.plan.message else f"{told}\n\n{self.message}"
             self.progress.warn("The earlier session cannot be resumed, so a new one starts with a recap.")
+
+    @property
+    def is_typed(self) -> bool:
+        """The message is the user's own prompt, and not an agent's or ours."""
+        return self.message == self.job.prompt and not (self.job.parent_id and not self.job.resumed_from)
+
+    async def may_fetch(self, urls: list[str]) -> Answer:
+        """A page is held to the hosts that commands may reach."""
+        hosts = list(map(HostRule.of_url, urls))
+        if not self.sandbox.is_on:
+            return await self.control.requests.approve(f"fetch {' '.join(urls)}")
+        try:
+            for host in filter(None, hosts):
+                await self.sandbox.egress.require_allowed(host)
+        except Blocked as refusal:
+            return Answer(False, f"This job may not fetch that: {refusal}")
+        return Answer(True) if hosts and all(hosts) else Answer(False, "Give each page as a whole http or https URL.")
 
     def trusts(self, names: list[str]) -> list[str]:
         """Hooks, allow rules and MCP servers that config.toml names. Under safe, none."""

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from coding_jobs.agents.gemini import Gemini
-from coding_jobs.agents.json_settings import read_commented_json
 from coding_jobs.errors import Refused
+from coding_jobs.json_settings import read_commented_json
 from coding_jobs.models import Usage, now
 from coding_jobs_worker.agent_process import MAX_MESSAGE_BYTES, Message
 from coding_jobs_worker.agents.acp_setup import BY_A_RULE, AcpSetup
 from coding_jobs_worker.agents.driver import Assignment
-from coding_jobs_worker.agents.instructions import instructions
+from coding_jobs_worker.agents.instructions import Instructions
 from coding_jobs_worker.agents.json_rpc import JsonRpc, RpcError
 from coding_jobs_worker.agents.session_files.gemini import CHATS
 from coding_jobs_worker.sandbox import Command
@@ -28,9 +28,11 @@ _TOOLS: dict[str, tuple[str, ...]] = {
     "glob": ("Glob",),
     "replace": ("Edit",),
     "write_file": ("Write",),
-    "run_shell_command": ("Bash",),
+    **dict.fromkeys(["run_shell_command", "list_background_processes", "read_background_output"], ("Bash",)),
+    "activate_skill": ("Skill",),
 }
 _WEB_TOOLS: dict[str, tuple[str, ...]] = {"web_fetch": ("WebFetch",), "google_web_search": ("WebSearch",)}
+_HARMLESS = ("google_web_search", "activate_skill", "list_background_processes", "read_background_output")
 _AUTH_TYPES = {"login": "oauth-personal", "provider": "vertex-ai"}
 _CARRIED_SETTINGS = ("model", "modelConfigs", "billing")
 _ASK_ALWAYS = {"toolName": "*", "decision": "ask_user", "priority": 900}  # above what `tools.core` allows
@@ -66,16 +68,20 @@ class GeminiSetup(AcpSetup):
         with suppress(FileExistsError):
             (folder / "tmp").symlink_to(self._project.parent)
         (self._project / ".project_root").write_text(str(self._files.worktree))
+        self._gather(folder)
         (folder / "settings.json").write_text(json.dumps(self._settings()))
         # We have followed the imports that may be followed. Gemini would follow the others into its own folder.
-        text = _IMPORT_SIGN.sub(r"\\@", instructions(self._assignment, [self._user_dir / "GEMINI.md"]))
+        instructions = Instructions(self._assignment)
+        text = _IMPORT_SIGN.sub(r"\\@", instructions.read([self._user_dir / "GEMINI.md"]))
+        self._report(instructions=instructions.files)
         (folder / "GEMINI.md").write_text(text, errors="replace")
         variables = {
             "GEMINI_CLI_HOME": str(self._home),
             "GEMINI_CLI_NO_RELAUNCH": "true",
             "GEMINI_CLI_TRUST_WORKSPACE": "false",  # trust would load the worktree's .gemini, which the agent can write
             "NO_BROWSER": "true",
-            "PATH": f"{self.shell.path.parent}:{self._launch.environment['PATH']}",  # it runs the first `bash` there
+            # It runs the first `bash` there.
+            "PATH": f"{self._sandbox.commands.folder}:{self._launch.environment['PATH']}",
         }
         if self._launch.credential == "login":
             variables["GOOGLE_APPLICATION_CREDENTIALS"] = str(login)
@@ -83,11 +89,28 @@ class GeminiSetup(AcpSetup):
         argv += [f"--model={self._job.model}"] if self._job.model else []
         return self._command(argv, variables, login)
 
+    def _gather(self, folder: Path) -> None:
+        user = self._user_dir
+        extensions = sorted(user.glob("extensions/*/gemini-extension.json"))
+        own = [
+            self._files.user_home / ".agents/skills",
+            user / "skills",
+            *(each.with_name("skills") for each in extensions),
+        ]
+        self.skills.gather_skills([".agents/skills", ".gemini/skills", *own], folder / "skills")
+        self.skills.gather_commands(
+            [".gemini/commands", user / "commands", *(each.with_name("commands") for each in extensions)]
+        )
+
     def _settings(self) -> dict[str, Any]:
         user = read_commented_json(self._user_dir / "settings.json")
         is_full = self._job.permission_level == "full"
-        tools = self._tools_of_the_role(_TOOLS | (_WEB_TOOLS if is_full else {}))
-        beyond = [Path("/")] if is_full else [path for path in (*self.writable, *self.opened) if path.is_dir()]
+        tools = self._tools_of_the_role(_TOOLS | (_WEB_TOOLS if self.has_web else {}))
+        beyond = (
+            [Path("/")]
+            if is_full
+            else [path for path in (*self.writable, *self.opened, *self._files.lent) if path.is_dir()]
+        )
         return {name: user[name] for name in _CARRIED_SETTINGS if name in user} | {
             "security": {"auth": {"selectedType": _AUTH_TYPES.get(self._launch.credential, "gemini-api-key")}},
             "privacy": {"usageStatisticsEnabled": False},
@@ -100,10 +123,10 @@ class GeminiSetup(AcpSetup):
             },
             "advanced": {"ignoreLocalEnv": True},
             "experimental": {"enableAgents": False},
-            "skills": {"enabled": False},
+            "skills": {"enabled": bool(self.skills.skills), "disabled": user.get("skills", {}).get("disabled", [])},
             "context": {"includeDirectories": list(map(str, beyond)), "includeDirectoryTree": False},
             "tools": {
-                "core": [tool for tool in tools if tool not in user.get("tools", {}).get("exclude", [])],
+                "core": tools,
                 "shell": {"inactivityTimeout": int(self._job.timeout) + 60, "enableInteractiveShell": False},
             },
         }
@@ -111,9 +134,9 @@ class GeminiSetup(AcpSetup):
     def _policy(self) -> Path:
         """Every tool asks, unless one of the user's rules denies it."""
         rules = [_ASK_ALWAYS]
-        for path in sorted(self._user_dir.glob("policies/*.toml")):
+        for path, text in ((each.file, text) for each in self._deny_rules for text in each.rules):
             try:
-                theirs = tomllib.loads(path.read_text(errors="replace")).get("rule", [])
+                theirs = tomllib.loads(text).get("rule", [])
             except tomllib.TOMLDecodeError as error:
                 raise Refused(f"{path} is not valid TOML ({error}); fix it.") from None
             rules += [{**rule, "priority": 999} for rule in theirs if rule.get("decision") == "deny"]
@@ -164,6 +187,9 @@ class GeminiSetup(AcpSetup):
         if outside := _OUTSIDE.match(error):
             return f"using {outside[1]}, which is outside the worktree"
         return BY_A_RULE if error.endswith("denied by policy.") else None
+
+    def is_vendors_tool(self, call: Message) -> bool:
+        return str(call["toolCallId"]).startswith(_HARMLESS)
 
     def unchecked_reads(self, call: Message) -> Iterator[Path]:
         return iter(())

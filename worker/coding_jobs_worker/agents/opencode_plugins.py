@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from coding_jobs.agents.json_settings import read_commented_json
 from coding_jobs.errors import CodingJobsError, Refused
+from coding_jobs.json_settings import read_commented_json
 
 _FOLDERS = (".opencode/plugin", ".opencode/plugins")
 _CONFIGS = ("opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc")

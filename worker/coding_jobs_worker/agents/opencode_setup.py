@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,26 @@ from coding_jobs.plan import JOB_SERVER
 from coding_jobs_worker.agent_process import Message
 from coding_jobs_worker.agents.acp_setup import AUTH_REQUIRED, BY_A_RULE, AcpSetup
 from coding_jobs_worker.agents.driver import AgentError, Assignment
-from coding_jobs_worker.agents.instructions import instructions
+from coding_jobs_worker.agents.instructions import Instructions
 from coding_jobs_worker.agents.json_rpc import JsonRpc, RpcError
 from coding_jobs_worker.agents.opencode_plugins import plugins_to_hide
 from coding_jobs_worker.agents.session_files.folder import Folder
 from coding_jobs_worker.agents.session_files.opencode import DATABASE, OpenCodeSession, for_import, read_messages
+from coding_jobs_worker.agents.skills import Places
 from coding_jobs_worker.sandbox import Command
 
 # No `task`: a subagent's permission request never reaches us, and the turn would hang.
-_TOOLS = {"read": ("Read",), "grep": ("Grep",), "glob": ("Glob",), "edit": ("Edit", "Write"), "bash": ("Bash",)}
+_TOOLS = {
+    "read": ("Read",),
+    "grep": ("Grep",),
+    "glob": ("Glob",),
+    "edit": ("Edit", "Write"),
+    "bash": ("Bash",),
+    "skill": ("Skill",),
+}
+_HARMLESS = ("skill", "websearch")
 _WEB_TOOLS = {"webfetch": ("WebFetch",), "websearch": ("WebSearch",)}
+_FORMER_NAMES = dict.fromkeys(["write", "patch", "multiedit"], "edit")
 _SWITCHES = (
     *("OPENCODE_DISABLE_PROJECT_CONFIG", "OPENCODE_PURE", "OPENCODE_DISABLE_EXTERNAL_SKILLS"),
     *("OPENCODE_DISABLE_MODELS_FETCH", "OPENCODE_DISABLE_AUTOUPDATE", "OPENCODE_DISABLE_LSP_DOWNLOAD"),
@@ -36,6 +47,21 @@ _NOTHING_TO_INSTALL = {
     "node_modules/.keep": "",
     "package-lock.json": json.dumps({"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}),
 }
+
+
+def _kept_patterns(tool: str, sources: list[Any], usual: str) -> dict[str, str]:
+    """The user's rules for a tool, in their order, with all that they do not deny left to us."""
+    patterns = {"*": usual}
+    for source in sources:
+        for name, theirs in source.items() if isinstance(source, dict) else [("*", source)]:
+            for pattern, act in (theirs if isinstance(theirs, dict) else {"*": theirs}).items():
+                # A broad allowance of one file must not undo what another denies.
+                if fnmatchcase(tool, _FORMER_NAMES.get(name, name)) and (
+                    act == "deny" or pattern != "*" or patterns["*"] == "deny"
+                ):
+                    patterns.pop(pattern, None)
+                    patterns[pattern] = "deny" if act == "deny" else usual
+    return patterns
 
 
 class OpenCodeSetup(AcpSetup):
@@ -85,8 +111,17 @@ class OpenCodeSetup(AcpSetup):
         assignment, folder = self._assignment, config_home(self._launch.environment) / "opencode"
         own = next(filter(Path.exists, [folder / "AGENTS.md"]), self._files.user_home / ".claude/CLAUDE.md")
         named = [name.replace("~", str(self._files.user_home), 1) for name in self._user_config.get("instructions", [])]
-        text = instructions(assignment, [own, *(Path(name) for name in named if name.startswith("/"))])
-        servers = {name: self._user_config["mcp"][name] for name in assignment.trusts(list(self._user_config["mcp"]))}
+        instructions = Instructions(assignment)
+        text = instructions.read([own, *(Path(name) for name in named if name.startswith("/"))])
+        servers = {
+            name: dict(self._user_config["mcp"][name]) for name in assignment.trusts(list(self._user_config["mcp"]))
+        }
+        for server in (server for server in servers.values() if "command" in server):
+            server["command"], server["environment"] = self._among_commands(
+                server["command"], server.get("environment", {})
+            )
+        self._gather(folder)
+        self._report(instructions=instructions.files, servers=servers)
         if assignment.tools_url:
             milliseconds = int(self._job.timeout * 1000)
             servers[JOB_SERVER] = {
@@ -97,24 +132,33 @@ class OpenCodeSetup(AcpSetup):
             }
         return self._user_config | {
             "instructions": [str(assignment.sandbox.give("instructions.md", text))],
-            "shell": str(self.shell.path),
+            "shell": str(self._sandbox.commands.shell),
             "permission": self._permissions(list(servers)),
             "mcp": servers,
             "agent": {"title": {"disable": True}},
             **dict.fromkeys(["snapshot", "formatter", "lsp"], False),  # each runs the worktree's code as the CLI
         }
 
+    def _gather(self, user: Path) -> None:
+        others = [".claude/skills", ".agents/skills"]
+        places: Places = [".opencode/skills", ".opencode/skill", *others, user / "skills", user / "skill"]
+        target = self._files.given / "opencode/skills"
+        self.skills.gather_skills([*places, *(self._files.user_home / name for name in others)], target)
+        self.skills.gather_commands([".opencode/commands", ".opencode/command", user / "commands", user / "command"])
+
     def _permissions(self, servers: list[str]) -> dict[str, Any]:
         """The last rule that matches decides. Each tool asks, once, and the driver looks at its paths."""
-        tools = self._tools_of_the_role(_TOOLS | (_WEB_TOOLS if self._job.permission_level == "full" else {}))
+        tools = self._tools_of_the_role(_TOOLS | (_WEB_TOOLS if self.has_web else {}))
         allowed = ["external_directory", "doom_loop", "todowrite", "invalid", *(f"{name}_*" for name in servers)]
         rules: dict[str, Any] = {"*": "deny", **dict.fromkeys(allowed, "allow")}
-        users = self._user_config.get("permission")
+        theirs = [self._user_config.get("permission") or {}]
+        theirs += [json.loads(rule) for each in self._deny_rules for rule in each.rules]
         for tool in tools:
-            theirs = users.get(tool, {}) if isinstance(users, dict) else {}
-            patterns = theirs if isinstance(theirs, dict) else {"*": theirs}
-            ours = {"*": "ask"} | {pattern: "deny" if act == "deny" else "ask" for pattern, act in patterns.items()}
+            usual = "allow" if tool in _HARMLESS else "ask"
+            ours = _kept_patterns(tool, theirs, usual)
             rules[tool] = ours["*"] if tool in _WEB_TOOLS else ours  # those take no patterns
+        for source in (each for each in theirs if isinstance(each, dict)):  # such as one tool of an MCP server
+            rules |= {name: "deny" for name, act in source.items() if act == "deny" and "_" in name}
         return rules
 
     def take_up(self, session_id: str) -> bool:
@@ -182,6 +226,10 @@ class OpenCodeSetup(AcpSetup):
 
     def command_folder(self, call: Message) -> str | None:
         return call["arguments"].get("workdir") or None
+
+    def is_vendors_tool(self, call: Message) -> bool:
+        """It does not ask about those."""
+        return False
 
     def unchecked_reads(self, call: Message) -> Iterator[Path]:
         worktree, arguments = self._files.worktree, call["arguments"]

@@ -32,8 +32,8 @@ def _offer(agent: str, settings: Settings) -> Offer:
             launch = trial_launch(agent, settings, os.environ, Needs(mode="byo_key"))
         except CodingJobsError:
             return Offer(steerable=agent in CLIS, problem=login_problem)
-    needs, floor = CLIS[agent].sandbox_programs if agent in CLIS else (), floor_of(agent, settings)
-    auto, strict = (sandbox_problem(launch.environment["PATH"], needs, is_strict) for is_strict in (False, True))
+    floor = floor_of(agent, settings)
+    auto, strict = (sandbox_problem(launch.environment["PATH"], is_strict) for is_strict in (False, True))
     floor_problem = strict if floor == "strict" else None
     return Offer(
         steerable=launch.driver != COMMAND_DRIVER,

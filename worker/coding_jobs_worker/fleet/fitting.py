@@ -42,7 +42,5 @@ def fit(home: Home, job: Job, brief: Brief, token: str) -> Fitted:
         changes = fit_job(job, brief, launch, settings)
     except (CodingJobsError, OSError) as error:
         nothing = Launch(driver=COMMAND_DRIVER, argv=[], environment={})
-        return Fitted(
-            Plan.joined(brief, Fitting.of(job.agent, nothing, Settings(), host)), {}, f"On {job.worker}: {error}"
-        )
-    return Fitted(Plan.joined(brief, Fitting.of(job.agent, launch, settings, host)), changes)
+        return Fitted(Plan.joined(brief, Fitting.of(job, nothing, Settings(), host)), {}, f"On {job.worker}: {error}")
+    return Fitted(Plan.joined(brief, Fitting.of(job, launch, settings, host)), changes)

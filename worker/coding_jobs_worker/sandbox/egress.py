@@ -5,9 +5,11 @@ import hmac
 import os
 from collections.abc import Awaitable, Callable
 
+from coding_jobs.agents import CLIS
 from coding_jobs.hosts import HostRule, as_address
 from coding_jobs.plan import Plan
 from coding_jobs_worker.progress import Progress
+from coding_jobs_worker.requests import Requests
 from coding_jobs_worker.sandbox.blocks import network_refusal
 from coding_jobs_worker.sandbox.proxy import Blocked, Request, basic_login, resolve
 
@@ -24,6 +26,7 @@ class Egress:
         progress: Progress,
         registries: set[HostRule],
         discover: Callable[[], Awaitable[set[HostRule]]],
+        requests: Requests | None = None,
     ) -> None:
         self._progress = progress
         self._strict = progress.job.sandbox == "strict"
@@ -34,6 +37,10 @@ class Egress:
         self._discovery: asyncio.Future[set[HostRule]] | None = None
         self._reported: set[str] = set()
         self.own_ports: list[int] = []  # the runner's servers for this job
+        self.is_fetching = False  # for the model, so the CLI is held to its vendor and the commands' hosts
+        self._requests = requests
+        self._asked: dict[HostRule, asyncio.Future[bool]] = {}
+        self._is_closed = progress.job.permission_level == "safe" and plan.launch.driver in CLIS  # to commands
         self._password = os.urandom(16).hex()
 
     def _operator_list(self, plan: Plan) -> set[HostRule]:
@@ -48,9 +55,9 @@ class Egress:
 
     def command_ports(self) -> list[int]:
         """Ports of the machine's loopback that commands may use. Clients do not send those through a proxy."""
-        return self._loopback_ports(self._listed | self._registries)
+        return [] if self._is_closed else self._loopback_ports(self._listed | self._registries)
 
-    def forwarded_ports(self) -> list[int]:
+    def cli_ports(self) -> list[int]:
         return sorted({*self.command_ports(), *self._loopback_ports(self._endpoints), *self.own_ports})
 
     def _loopback_ports(self, rules: set[HostRule]) -> list[int]:
@@ -60,17 +67,18 @@ class Egress:
     def report_unreachable_endpoints(self) -> None:
         """A loopback port that is not forwarded just refuses the connection, and the proxy never hears of it."""
         for rule in self._endpoints:
-            if rule.is_loopback and rule.port not in self.forwarded_ports():
+            if rule.is_loopback and rule.port not in self.cli_ports():
                 self._block(f"127.0.0.1:{rule.port}", "is not listed")
 
     async def admit(self, request: Request) -> list[str]:
         host, port = request.host, request.port
-        if not self._strict and hmac.compare_digest(
-            request.login.encode(), basic_login(_CLI_USER, self._password).encode()
-        ):
+        is_cli = hmac.compare_digest(request.login.encode(), basic_login(_CLI_USER, self._password).encode())
+        if is_cli and not self._strict and (not self.is_fetching or HostRule(host, port) in self._endpoints):
             return await resolve(host, port)
-        if not await self._is_allowed(host, port):
-            raise self._block(str(HostRule(host, port)), "is not listed")
+        if self._is_closed and not is_cli:
+            self._progress.denied(message := f"network access under safe ({host}); use --permission-level edit")
+            raise Blocked(message)
+        await self.require_allowed(HostRule(host, port))
         addresses = await resolve(host, port)
         for text in addresses:
             address = as_address(text.partition("%")[0])
@@ -79,6 +87,15 @@ class Egress:
             if suspect and not self._is_listed(str(address), port):
                 raise self._block(str(HostRule(str(address), port)), f"is a private address, which {host} resolves to")
         return addresses
+
+    async def require_allowed(self, destination: HostRule) -> None:
+        """For commands, and for the pages that the CLI fetches. Under --ask a person is asked once about each host."""
+        if await self._is_allowed(destination.host, destination.port or 0):
+            return
+        if self._requests and destination not in self._asked:
+            self._asked[destination] = asyncio.ensure_future(self._requests.opens(str(destination)))
+        if destination not in self._asked or not await asyncio.shield(self._asked[destination]):
+            raise self._block(str(destination), "is not listed")
 
     def _is_listed(self, host: str, port: int) -> bool:
         return any(rule.covers(host, port) for rule in self._listed)
@@ -94,8 +111,8 @@ class Egress:
         return HostRule(host, port) in await asyncio.shield(self._discovery)
 
     def _block(self, destination: str, why: str) -> Blocked:
-        message = network_refusal(self._progress.job, destination, why)
+        refusal = network_refusal(self._progress.job, destination, why)
         if destination not in self._reported:
             self._reported.add(destination)
-            self._progress.denied(message)
-        return Blocked(message)
+            self._progress.denied(*refusal)
+        return Blocked(refusal.message)

@@ -1,153 +1,260 @@
-"""Every process of a job starts here."""
+"""Every process of a job starts here: a CLI in its own sandbox, and all else in the one for commands."""
 
 import json
 import os
+import shlex
 import socket
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
-from coding_jobs.confinement import HAS_NAMESPACES, START_TRIES, Layout, wrapper
-from coding_jobs.errors import CodingJobsError
-from coding_jobs.git import OUR_IDENTITY
+from coding_jobs.confinement import START_TRIES, Layout, wrapper
 from coding_jobs.home import Home
 from coding_jobs.models import Job
 from coding_jobs.plan import JOB_VARIABLE, Plan
 from coding_jobs_worker.agent_process import AgentProcess
+from coding_jobs_worker.control import Control
 from coding_jobs_worker.progress import Progress
 from coding_jobs_worker.sandbox.blocks import BlockSpotter
+from coding_jobs_worker.sandbox.command_channel import SERVER_FILES, CommandChannel, SandboxError
 from coding_jobs_worker.sandbox.discovery import discover_registries
 from coding_jobs_worker.sandbox.egress import Egress
 from coding_jobs_worker.sandbox.files import JobFiles
+from coding_jobs_worker.sandbox.git_access import GitAccess
 from coding_jobs_worker.sandbox.namespace import listen_inside
 from coding_jobs_worker.sandbox.package_settings import PackageSettings, cache_variables, proxy_variables
 from coding_jobs_worker.sandbox.proxy import Proxy
 from coding_jobs_worker.sandbox.registries import Project
+from coding_jobs_worker.verdict import failure
 
 _PROXY_PORT = 28128  # inside the job's own network, and below the range that the kernel hands out
 _SAY_READY = ("/bin/sh", "-c", 'printf .; exec "$@"', "sh")
-
-
-class SandboxError(CodingJobsError):
-    pass
 
 
 @dataclass
 class Command:
     argv: list[str]
     environment: dict[str, str]
-    is_cli: bool = False  # it needs its vendor, and itself gives `command_environment` to the commands that it runs
-    has_own_sandbox: bool = False
+    is_cli: bool = False  # it needs its vendor, and runs its commands with `JobSandbox.commands.shell`
     arrange: Callable[[Layout], None] = field(default=lambda layout: None)  # adds the CLI's own folders
+    arrange_commands: Callable[[Layout], None] = field(default=lambda layout: None)
+    sends_on: list[str] = field(default_factory=list)  # programs that the CLI too must run among the commands
 
 
 class JobSandbox:
-    def __init__(self, home: Home, plan: Plan, progress: Progress, project: Project, job: Job | None = None) -> None:
-        """`job` stands in for the running one where a check runs in a scratch copy of its workspace."""
+    def __init__(
+        self,
+        home: Home,
+        plan: Plan,
+        progress: Progress,
+        project: Project,
+        job: Job | None = None,
+        control: Control | None = None,
+    ) -> None:
+        """`job` stands in for the running one where a check runs in a scratch copy. Only the agent has `control`."""
         job = job or progress.job
-        self.files = JobFiles(home, job, plan)
-        self.is_on = job.sandbox in ("auto", "strict")
+        self.files = files = JobFiles(home, job, plan)
+        self.is_on = files.is_confined
+        files.scratch.mkdir(exist_ok=True)
+        self.wrappers: list[int] = []  # the processes whose death takes everything inside along at once
+        self._launch = plan.launch
+        self._control = control
+        self._is_members = job.by_member
         self._marker = {JOB_VARIABLE: job.id}
         self._search_path = plan.host_environment["PATH"]
-        self.command_environment: dict[str, str] = {}
-        self._blocks = BlockSpotter(progress, self.files)
-        self._proxy: Proxy | None = None
+        self._blocks = BlockSpotter(progress, files)
+        self._own_home: Path | None = None
+        self._server: AgentProcess | None = None
+        self.temp = Path("/tmp/job") if files.has_mounts else files.scratch / "tmp"
         if not self.is_on:
             return
         self._packages = PackageSettings(plan.host_environment)
         host = {**plan.host_environment, **self._marker}
         discover = partial(discover_registries, project.ecosystems, home, host, self._packages)
-        self._egress = Egress(plan, progress, project.registries | self._packages.registries, discover)
-        self._egress.report_unreachable_endpoints()
-        if plan.access.allowed_egress is not None and not self.files.is_strict:
+        registries = project.registries | self._packages.registries
+        self.egress = Egress(plan, progress, registries, discover, control.requests if control else None)
+        self.egress.report_unreachable_endpoints()
+        if plan.access.allowed_egress is not None and not files.is_strict:
             progress.warn("allowed_egress does not limit this job, since it holds only under the profile strict.")
-        self._proxy = Proxy(self._egress.admit, plan.launch.environment)
-        self._listener = None if HAS_NAMESPACES else socket.create_server(("127.0.0.1", 0))
-        self.proxy_port = self._listener.getsockname()[1] if self._listener else _PROXY_PORT
-        self.command_ports = self._egress.command_ports() if HAS_NAMESPACES else []
-        self.temp = Path("/tmp/job") if HAS_NAMESPACES else self.files.scratch / "tmp"
-        for folder in self.files.writable:
+        self._proxy = Proxy(self.egress.admit, plan.launch.environment)
+        self._listener = None if files.has_mounts else socket.create_server(("127.0.0.1", 0))
+        self._proxy_port = self._listener.getsockname()[1] if self._listener else _PROXY_PORT
+        for folder in (*files.writable, files.shared):
             with suppress(OSError):  # it is there already, as a file, or the command will say what is wrong
                 folder.mkdir(parents=True, exist_ok=True)
-        self.files.cache.touch()  # gc goes by its last use
-        self._packages.write_cargo_config(self.files.cache / "cargo")
-        self.command_environment = {
+        files.cache.touch()  # gc goes by its last use
+        self._packages.write_cargo_config(files.cache / "cargo")
+        self.command_variables = {
             **self._packages.variables,
-            **(OUR_IDENTITY if self.files.is_strict else {}),  # ~/.gitconfig is hidden
-            **cache_variables(self.files.cache if self.files.may_write else self.temp),
-            **proxy_variables(f"http://127.0.0.1:{self.proxy_port}"),
+            **files.tools.variables,
+            **cache_variables(files.cache if files.may_write else self.temp),
+            **proxy_variables(f"http://127.0.0.1:{self._proxy_port}"),
+            "TMPDIR": str(self.temp),
         }
 
+    @cached_property
+    def commands(self) -> CommandChannel:
+        """For a CLI."""
+
+        def fail(why: str) -> None:
+            assert self._control
+            self._control.stop(failure("sandbox_error", why))
+
+        return CommandChannel(self.files, self._launch.environment, fail)
+
     def give(self, name: str, text: str) -> Path:
-        """A file for the agent to read, which keeps what it holds out of the command line."""
-        path = self.files.given / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, errors="replace")
-        return path
+        """A file for the CLI to read, which keeps what it holds out of the command line."""
+        return _written(self.files.given / name, text.encode(errors="replace"))
 
     def open_port(self, port: int) -> None:
-        """For a server of the runner's own, on the machine's loopback. It must come before `spawn`."""
+        """For the CLI, to a server of the runner's own on the machine's loopback. It must come before `spawn`."""
         if self.is_on:
-            self._egress.own_ports.append(port)
+            self.egress.own_ports.append(port)
 
     def spot_blocks(self, output: str) -> None:
         if self.is_on:
             self._blocks.scan(output)
 
+    def spot_failed_write(self, path: Path) -> None:
+        if self.is_on:
+            self._blocks.failed_write(path)
+
     async def spawn(self, command: Command) -> AgentProcess:
-        environment = {**command.environment, **self._marker}
-        if not self._proxy:
-            return await AgentProcess(command.argv, self.files.worktree, environment).connect()
-        environment["TMPDIR"] = str(self.temp)
-        cli_environment = proxy_variables(self._egress.cli_proxy_url(self.proxy_port))
-        environment |= cli_environment if command.is_cli else self.command_environment
-        if self._listener:
+        temp = await self._new_temp()
+        if not command.is_cli:
+            return await self._start_among_commands(command.argv, command.environment, temp, command.arrange)
+        process, listener = await self._start_cli(command, temp)
+
+        def arrange(layout: Layout) -> None:
+            layout.readable += SERVER_FILES
+            command.arrange_commands(layout)
+
+        launch, channel = self._launch, self.commands
+        hidden = {*launch.hidden_variables, *(launch.operators_secrets if self._is_members else [])}
+        environment = {name: value for name, value in launch.environment.items() if name not in hidden}
+        descriptors = [channel.servers_end.fileno()]
+        self._server = await self._start_among_commands(channel.server_argv, environment, temp, arrange, descriptors)
+        channel.connect(listener, process)
+        return process
+
+    def end_commands(self) -> None:
+        if "commands" in vars(self):
+            self.commands.close()
+
+    def close(self) -> None:
+        self.end_commands()
+        self.files.steering.release()
+        if self._own_home and self._control:
+            self._blocks.lost_in_home(self._own_home)
+        if self._server:
+            self._server.stdin.close()
+            self._server.stop_reading()
+        if self.is_on:
+            self._proxy.close()
+
+    async def _new_temp(self) -> Path:
+        """Never one that an agent has used: bubblewrap would follow its links when it makes mount points there."""
+        if self.files.has_mounts:
+            temp = self.new_folder()
+            (temp / self.temp.name).mkdir()
+            return temp
+        if self.is_on and self._listener:
             self.temp.mkdir(parents=True, exist_ok=True)
             await self._proxy.serve(self._listener)
-            # Seatbelt does not nest, so a CLI's own sandbox, which the driver gives our rules, stands in for ours.
-            prefix = [] if command.has_own_sandbox else wrapper(self._layout(command, self.temp), self._search_path)
-            return await AgentProcess([*prefix, *command.argv], self.files.worktree, environment).connect()
+        return self.temp
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.files.scratch))
+
+    async def _start_cli(self, command: Command, temp: Path) -> tuple[AgentProcess, socket.socket | None]:
+        files, channel = self.files, self.commands
+        environment = command.environment | {"SHELL": str(channel.shell)}
+        layout = None
+        if self.is_on:
+            environment |= {"TMPDIR": str(self.temp), **proxy_variables(self.egress.cli_proxy_url(self._proxy_port))}
+            environment["GIT_DIR"] = os.devnull  # or its own git would run what the agent has configured
+            layout = files.layout(temp)
+            layout.uses_keychain = True
+            layout.readable.append(files.given)
+            layout.writable.append(files.cli_home)
+            for folder in self._launch.provider_folders:
+                layout.show(folder)
+            command.arrange(layout)
+        proof = channel.install(layout if files.has_mounts else None, command.sends_on if self.is_on else [])
+        start = f'({shlex.join(proof)} </dev/null >/dev/null 2>&1 &); exec "$@"'
+        ports = self.egress.cli_ports() if self.is_on else []
+        return await self._start(
+            ["/bin/sh", "-c", start, "sh", *command.argv], environment, layout, ports, channel.port
+        )
+
+    async def _start_among_commands(
+        self,
+        argv: list[str],
+        environment: dict[str, str],
+        temp: Path,
+        arrange: Callable[[Layout], None],
+        descriptors: Sequence[int] = (),
+    ) -> AgentProcess:
+        if not self.is_on:
+            return (await self._start(argv, environment, None, [], descriptors=descriptors))[0]
+        files = self.files
+        self._own_home = own_home = self.new_folder()
+        layout = files.layout(temp)
+        if files.has_own_home:
+            layout.private[files.user_home] = own_home
+        for number, (path, text) in enumerate(self._packages.files.items()):
+            layout.replaced[path] = _written(files.shared / f"packages/{number}", text.encode(errors="replace"))
+        git = GitAccess(files.workspace, files.may_write, takes_commits=bool(self._control))
+        git.arrange(layout, files.shared, files.has_mounts)
+        git_settings = _written(own_home / ".gitconfig", git.users_settings())
+        environment = environment | self.command_variables
+        if not (files.has_mounts and files.has_own_home):
+            layout.writable.append(own_home)
+            environment["GIT_CONFIG_GLOBAL"] = str(git_settings)
+        if not files.has_mounts:
+            _written(files.shared / "bin/git", os.fsencode(git.wrapper(environment["PATH"]))).chmod(0o700)
+            environment["PATH"] = f"{files.shared}/bin:{environment['PATH']}"
+        arrange(layout)
+        return (await self._start(argv, environment, layout, self.egress.command_ports(), descriptors=descriptors))[0]
+
+    async def _start(
+        self,
+        argv: list[str],
+        environment: dict[str, str],
+        layout: Layout | None,
+        forwards: list[int],
+        own_port: int | None = None,
+        descriptors: Sequence[int] = (),
+    ) -> tuple[AgentProcess, socket.socket | None]:
+        """Also returns a socket that listens at `own_port` in its network, if it has one to itself."""
+        worktree, environment = self.files.worktree, environment | self._marker
+        if not (layout and self.files.has_mounts):
+            prefix = wrapper(layout, self._search_path) if layout else []
+            return await AgentProcess([*prefix, *argv], worktree, environment, descriptors).connect(), None
+        forwards = [port for port in forwards if port not in (self._proxy_port, own_port)]
         for _ in range(START_TRIES):
-            process = await self._spawn_in_namespaces(command, environment, self._proxy)
+            (info, info_end), (hold_end, hold) = os.pipe(), os.pipe()
+            options = ["--info-fd", str(info_end), "--block-fd", str(hold_end), *["--as-pid-1"] * bool(descriptors)]
+            wrapped = [*wrapper(layout, self._search_path), *options, *_SAY_READY, *argv]
+            with open(info, "rb") as report, open(hold, "wb"):  # closing `hold` lets the command start
+                with open(info_end, "wb"), open(hold_end, "rb"):
+                    process = AgentProcess(wrapped, worktree, environment, [info_end, hold_end, *descriptors])
+                ports = [self._proxy_port, *forwards, *filter(None, [own_port])]
+                listeners = listen_inside(json.loads(started)["child-pid"], ports) if (started := report.read()) else []
+            for listener, port in zip(listeners, [None, *forwards], strict=False):
+                await self._proxy.serve(listener, forward_to=port)
+            await process.connect()
             if await process.stdout.read(1):
-                return process
+                self.wrappers.append(process.pid)
+                return process, listeners[-1] if own_port and listeners else None
             complaint = (await process.stderr.read(2000)).decode(errors="replace").strip()
         raise SandboxError(f"The sandbox did not start ({complaint}); `coding-jobs doctor` checks it.")
 
-    def close(self) -> None:
-        self.files.steering.release()
-        if self._proxy:
-            self._proxy.close()
 
-    def _layout(self, command: Command, temp: Path) -> Layout:
-        layout = self.files.layout(temp)
-        for number, (path, text) in enumerate(self._packages.files.items()):
-            layout.replaced[path] = self.give(f"packages/{number}", text)
-        if HAS_NAMESPACES and os.getuid() == 0 and not self.files.is_strict:
-            # Root's files have another owner inside, which would make git read them all again at every look.
-            for number, config in enumerate(git_dir / "config" for git_dir in self.files.git_dirs):
-                layout.replaced[config] = copy = self.give(f"git/{number}", "")
-                copy.write_bytes(config.read_bytes() + b"\n[core]\ncheckStat = minimal\n")
-        command.arrange(layout)
-        return layout
-
-    async def _spawn_in_namespaces(self, command: Command, environment: dict[str, str], proxy: Proxy) -> AgentProcess:
-        self.files.scratch.mkdir(exist_ok=True)
-        # Never one that an agent has used: bubblewrap would follow its links when it makes mount points there.
-        temp = Path(tempfile.mkdtemp(dir=self.files.scratch))
-        (temp / self.temp.name).mkdir()
-        prefix = wrapper(self._layout(command, temp), self._search_path)
-        (info, info_end), (hold_end, hold) = os.pipe(), os.pipe()
-        argv = [*prefix, "--info-fd", str(info_end), "--block-fd", str(hold_end), *_SAY_READY, *command.argv]
-        with open(info, "rb") as report, open(hold, "wb"):  # closing `hold` lets the command start
-            with open(info_end, "wb"), open(hold_end, "rb"):
-                process = AgentProcess(argv, self.files.worktree, environment, [info_end, hold_end], is_wrapper=True)
-            if started := report.read():
-                forwards = [port for port in self._egress.forwarded_ports() if port != self.proxy_port]
-                listeners = listen_inside(json.loads(started)["child-pid"], [self.proxy_port, *forwards])
-                for listener, port in zip(listeners, [None, *forwards], strict=False):
-                    await proxy.serve(listener, forward_to=port)
-        return await process.connect()
+def _written(path: Path, content: bytes) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+    return path

@@ -43,5 +43,6 @@ def first_job(plan: Plan, options: Json, sources: list[Json]) -> Json:
     return options | {
         "agent": plan.launch.cli_settings["agent"],
         "role": role and role.name,
-        "submitter": options["submitter"] | {"sources": sources, "user_roles": role_files},
+        "submitter": options["submitter"]
+        | {"sources": sources, "user_roles": role_files, "deny_rules": plan.deny_rules},
     }

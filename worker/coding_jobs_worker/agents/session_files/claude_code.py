@@ -11,6 +11,11 @@ from coding_jobs_worker.agents.session_files.kind import SessionFiles
 _LONGEST_PROJECT_NAME = 200
 
 
+def project_name(worktree: Path) -> str:
+    """Of the folder in which the CLI keeps the sessions that ran there."""
+    return re.sub(r"[^a-zA-Z0-9]", "-", str(worktree))[:_LONGEST_PROJECT_NAME]
+
+
 class ClaudeCodeSession(SessionFiles):
     shares_users_folder = True
 
@@ -34,9 +39,8 @@ class ClaudeCodeSession(SessionFiles):
     def place(self, files: dict[str, bytes], folder: Folder, worktree: Path) -> None:
         """With two copies the CLI finds neither."""
         self.discard(folder)
-        project = re.sub(r"[^a-zA-Z0-9]", "-", str(worktree))[:_LONGEST_PROJECT_NAME]
         for name, content in files.items():
-            folder.write(f"projects/{project}/{name}", content)
+            folder.write(f"projects/{project_name(worktree)}/{name}", content)
 
     def discard(self, folder: Folder) -> None:
         for name in (f"{self.id}.jsonl", self.id):

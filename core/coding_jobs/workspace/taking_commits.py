@@ -1,0 +1,62 @@
+"""The first part of a checkpoint: the agent's own commits come onto the branch."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from coding_jobs.git import GITLINK, LINK, NO_FILE, Change
+from coding_jobs.git.agent_commits import BrokenCommits, copy_objects, joined, without_unfit_files
+from coding_jobs.home import Home
+from coding_jobs.text import one_line
+from coding_jobs.workspace.staging import MAX_NEW_FILE_BYTES, in_dependency_folders
+from coding_jobs.workspace.worktree import Worktree
+
+
+def take_commits(home: Home, worktree: Worktree, branch: str | None) -> list[str]:
+    """`branch` is None in a submodule, which follows the agent to any commit. Returns warnings."""
+    private, git = worktree.private, worktree.git
+    if not (start := private.loan.start):
+        return []
+    moved = private.moved_refs()
+    tips = [moved.pop(name, start) for name in ("HEAD", f"refs/heads/{branch}")]
+    tips = [tip for tip in dict.fromkeys(tips) if tip != start]
+    if not tips and not moved:
+        return []
+    try:
+        copy_objects(private, worktree.repository, worktree.git_dir, [*tips, *moved.values()])
+    except BrokenCommits as error:
+        return [f"git does not accept the agent's commits, so only its files are kept: {one_line(str(error), 300)}"]
+    warnings = list(_keep_aside(worktree, moved, tips))
+    if tips:
+        tips = without_unfit_files(git, tips, partial(_unfit, worktree), home.scratch)
+        head = git.resolve("HEAD")
+        worktree.move_head(joined(git, head, tips) if branch and head else tips[0], branch)
+    return warnings
+
+
+def _keep_aside(worktree: Worktree, refs: dict[str, str], tips: list[str]) -> Iterator[str]:
+    """A stash or another branch would else go with the worktree."""
+    git = worktree.git
+    for name, commit in refs.items():
+        if git("rev-list", "-1", commit, "--not", *tips, "--branches", "--tags", "--remotes", "--"):
+            ref = f"refs/coding-jobs/aside/{worktree.admin_dir.name}/{commit[:10]}"
+            git("update-ref", ref, commit)
+            place = "in a stash" if name == "refs/stash" else f"on its branch {name.removeprefix('refs/heads/')}"
+            yield f"The agent left work {place}, which is not part of the result; it is kept at {ref}."
+
+
+def _unfit(worktree: Worktree, changes: list[Change]) -> set[str]:
+    """By the rules that a checkpoint has for files."""
+    new = [change for change in changes if change.old_mode == NO_FILE]
+    paths = {change.path for change in new}
+    files = [change for change in new if change.new_mode != GITLINK]
+    asked = "".join(f"{change.new_blob}\n" for change in files)
+    sizes = worktree.git("cat-file", "--batch-check=%(objectsize)", feed=asked).split() if files else []
+    links = {change.path: change.old_mode != LINK for change in changes if change.new_mode == LINK}
+    return {
+        *(paths & worktree.withheld()),
+        *(worktree.generated().untouched() & {change.path for change in changes}),
+        *(change.path for change in new if change.new_mode == GITLINK),
+        *(change.path for change, size in zip(files, sizes, strict=True) if int(size) > MAX_NEW_FILE_BYTES),
+        *in_dependency_folders(worktree.git, paths),
+        *worktree.harmful_links(links),
+    }

@@ -1,0 +1,94 @@
+"""Git for a job's commands: a private directory for each checkout, and the user's settings without their secrets."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from coding_jobs.confinement import Layout
+from coding_jobs.confinement.secrets import config_home
+from coding_jobs.git import OUR_IDENTITY
+from coding_jobs.git.private_dir import Original
+from coding_jobs.git.settings import GitSettings, as_config_file
+from coding_jobs.workspace.workspace import Workspace
+from coding_jobs.workspace.worktree import Worktree
+
+# Without mounts a checkout's .git file leads to the real directory, which is hidden.
+_WRAPPER = """#!/bin/sh
+while [ "$1" = -C ]; do cd "$2" || exit 128; shift 2; done
+top=$(pwd -P)
+while [ "$top" ] && [ ! -e "$top/.git" ]; do top=${{top%/*}}; done
+[ "$GIT_DIR" ] || case $top in
+{cases}
+esac
+exec {git} "$@"
+"""
+_CASE = '{}) set -- --git-dir={} --work-tree="$top" "$@";;'
+
+
+class GitAccess:
+    def __init__(self, workspace: Workspace, may_write: bool, takes_commits: bool) -> None:
+        """No process of the job may be running."""
+        self._workspace = workspace
+        self._may_write = may_write
+        self._originals: dict[Worktree, Original] = {}
+        for root in workspace.roots:
+            top = workspace.worktree(root)
+            for worktree in filter(lambda each: each.is_checked_out, (top, *workspace.submodules(root))):
+                self._originals[worktree] = original = Original.read(worktree.git, worktree.git_dir, worktree.admin_dir)
+                if not workspace.is_users_own:
+                    excluded = [*worktree.withheld(), *worktree.generated().changes]
+                    branch = root.branch if worktree is top else ""
+                    worktree.private.lend(original, branch, excluded, takes_commits and may_write)
+        self._settings = next((each.settings for each in self._originals.values()), GitSettings([], []))
+
+    def users_settings(self) -> bytes:
+        """In place of ~/.gitconfig."""
+        fallback = [(f"user.{field.lower()}", OUR_IDENTITY[f"GIT_AUTHOR_{field}"]) for field in ("NAME", "EMAIL")]
+        return as_config_file([*fallback, *self._settings.of_user])
+
+    def arrange(self, layout: Layout, folder: Path, has_mounts: bool) -> None:
+        """`folder` is for files of ours that the commands can read."""
+        layout.readable += self._named_files()
+        for number, (worktree, original) in enumerate(self._originals.items()):
+            layout.readable += [*_with_borrowed(worktree.git_dir / "objects"), worktree.git_dir / "lfs/objects"]
+            if self._workspace.is_users_own:
+                _show_read_only(layout, worktree, original, folder / f"git-config-{number}")
+                continue
+            (layout.writable if self._may_write else layout.readable).append(worktree.private.path)
+            if has_mounts:
+                layout.replaced[worktree.path / ".git"] = worktree.private.pointer
+
+    def wrapper(self, search_path: str) -> str:
+        """A `git` that does what the mount over .git does elsewhere."""
+        git = shlex.quote(shutil.which("git", path=search_path) or "git")
+        places = [] if self._workspace.is_users_own else self._originals
+        cases = [_CASE.format(*map(shlex.quote, (str(each.path), str(each.private.path)))) for each in places]
+        return _WRAPPER.format(cases="\n".join(cases), git=git)
+
+    def _named_files(self) -> Iterator[Path]:
+        environment = self._workspace.environment
+        for setting, usual in (("core.excludesfile", "ignore"), ("core.attributesfile", "attributes")):
+            named = self._settings.get(setting) or str(config_home(environment) / "git" / usual)
+            path = Path(environment["HOME"], named[2:]) if named.startswith("~/") else Path(named)
+            yield from [path] if path.is_absolute() and path.is_file() else []
+
+
+def _show_read_only(layout: Layout, worktree: Worktree, original: Original, config: Path) -> None:
+    """In the user's own checkout, where a stash of the agent's would take their edits away."""
+    git_dir = worktree.git_dir
+    layout.show(git_dir)
+    layout.protected.append(git_dir)
+    layout.hidden += [git_dir / "logs/refs/stash"]
+    extra = [("core.repositoryformatversion", "1"), *[("core.checkstat", "minimal")] * (os.getuid() == 0)]
+    config.write_bytes(as_config_file([*original.settings.of_repository, *extra]))
+    layout.replaced[git_dir / "config"] = config
+
+
+def _with_borrowed(objects: Path, depth: int = 0) -> Iterator[Path]:
+    yield objects
+    with suppress(FileNotFoundError):
+        for line in (objects / "info/alternates").read_text().splitlines() if depth < 5 else []:
+            yield from _with_borrowed(Path(os.path.normpath(objects / line)), depth + 1) if line else []
