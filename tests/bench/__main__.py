@@ -12,14 +12,25 @@ import time
 from pathlib import Path
 
 from coding_jobs.testing import ScriptedModel
-from tests.bench import commands, large_inputs, large_repository, live, many_workers, resources, submitting, timing, web
+from tests.bench import (
+    agent_commands,
+    commands,
+    large_inputs,
+    large_repository,
+    live,
+    many_workers,
+    resources,
+    submitting,
+    timing,
+    web,
+)
 from tests.bench.jobs import small_machine
 
 MEASURES = [
     *(large_repository.large_checkout, large_repository.slow_setup, submitting.submit, submitting.batch),
     *(commands.commands, commands.full_store, live.follow_and_steer, live.cancel, commands.first_command),
     *(resources.memory, resources.crowd, commands.review_and_merge, large_inputs.large_inputs),
-    *(web.web_page, many_workers.many_workers),
+    *(agent_commands.agent_commands, web.web_page, many_workers.many_workers),
 ]
 
 

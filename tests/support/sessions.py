@@ -14,7 +14,16 @@ _HEADLESS = {
 }
 
 
-def users_session(machine, agent, prompt):
+# With these each CLI runs its tools without asking, and without a sandbox of its own.
+_UNASKED = {
+    "claude-code": ["--permission-mode=acceptEdits", "--allowedTools=Bash,Skill"],
+    "codex": ["--sandbox=danger-full-access"],
+    "opencode": [],
+    "gemini": ["--approval-mode=yolo"],
+}
+
+
+def users_session(machine, agent, prompt, cwd=None, options=()):
     command, field = _HEADLESS[agent]
     settings = machine.user_home / ".gemini/settings.json"
     quiet = {"security": {"auth": {"selectedType": "gemini-api-key"}}, "privacy": {"usageStatisticsEnabled": False}}
@@ -25,10 +34,16 @@ def users_session(machine, agent, prompt):
         **dict.fromkeys(["ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"], machine.model.url),
         **dict.fromkeys(["OPENCODE_DISABLE_MODELS_FETCH", "OPENCODE_PURE", "GEMINI_CLI_NO_RELAUNCH"], "true"),
     }
-    argv = [*command.split(), prompt]
-    done = subprocess.run(argv, cwd=machine.repo, env=environment, input="", capture_output=True, text=True)
+    argv = [*command.split(), prompt, *options]
+    done = subprocess.run(argv, cwd=cwd or machine.repo, env=environment, input="", capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[0])[field]
+
+
+def at_a_terminal(machine, agent, prompt, cwd):
+    """As the user would run it themselves. What it leaves in the background is the caller's to end."""
+    machine.env["GEMINI_CLI_TRUST_WORKSPACE"] = "true"
+    return users_session(machine, agent, prompt, cwd, _UNASKED[agent])
 
 
 def stored_sessions(folder, session_id):

@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from coding_jobs.testing import Run
+from coding_jobs.testing import Call, Run
 from tests.support.machine import AGENTS
 
 _OUTPUT = "output.txt"
@@ -36,3 +36,17 @@ def output_of(job):
 def fetch(url):
     """Through the job's proxy even if the host is loopback, as a program that ignores no_proxy would go."""
     return f"curl --silent --show-error --noproxy '' {url}; echo"
+
+
+def use_skill(agent, name):
+    """As each CLI's model does. Codex's reads the file, at the path that it was told."""
+    return {
+        "claude-code": Call("Skill", {"skill": name}),
+        "codex": Run(f"cat .agents/skills/{name}/SKILL.md"),
+        "opencode": Call("skill", {"name": name}),
+        "gemini": Call("activate_skill", {"name": name}),
+    }[agent]
+
+
+def skill(name, body):
+    return f"---\nname: {name}\ndescription: about-{name}\n---\n{body}\n"

@@ -14,7 +14,13 @@ from typing import Any, Self
 from coding_jobs.testing import anthropic, gemini, openai, opencode
 from coding_jobs.testing.steps import Fail, Hold, Reply, Say, Step
 
-_FORMATS = {"/messages": anthropic.events, "/responses": openai.events, ":streamGenerateContent": gemini.events}
+_IN_ONE_PIECE = ":generateContent"
+_FORMATS = {
+    "/messages": anthropic.events,
+    "/responses": openai.events,
+    ":streamGenerateContent": gemini.events,
+    _IN_ONE_PIECE: gemini.events,
+}
 MADE_UP_KEY = "sk-made-up-for-the-scripted-model"
 
 
@@ -150,6 +156,8 @@ class _Handler(BaseHTTPRequestHandler):
             headers = {"retry-after-ms": "1", **step.headers}  # or OpenCode would try for over a minute
             return self._reply(step.status, "application/json", json.dumps({"type": "error", "error": error}), headers)
         step = opencode.with_its_tools(step) if opencode.is_asking(request.headers) else step
+        if path.endswith(_IN_ONE_PIECE):
+            return self._reply(200, "application/json", json.dumps(events(step, body)[0]))
         frames = map(_frame, events(step, body))
         return self._reply(200, "text/event-stream", "".join(frames))
 

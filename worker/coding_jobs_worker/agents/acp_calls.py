@@ -116,7 +116,9 @@ class AcpCalls:
         if call["kind"] in (*_READS, *_EDITS) and not self._setup.is_vendors_tool(call):
             await sandbox.commands.pause()
         if call["kind"] == "fetch" and not self._setup.is_vendors_tool(call):
-            answer = await self._assignment.may_fetch(_URL.findall(call["arguments"].get("url") or call["title"]))
+            urls = _URL.findall(call["arguments"].get("url") or call["title"])
+            answer = await self._assignment.may_fetch(urls)
+            self._setup.prepare_fetch(urls if answer.granted else [])
             if sandbox.is_on:
                 sandbox.egress.is_fetching = answer.granted
         elif not self._is_within_the_level(call):

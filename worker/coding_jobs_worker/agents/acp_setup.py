@@ -31,6 +31,7 @@ class AcpSetup(CliSetup, ABC):
         self._home = self._files.cli_home
         self._sessions = self._files.private_state  # kept with the worktree
         self._readable: list[Path] = []
+        self._replaced: dict[Path, Path] = {}
         self._hidden: list[Path] = []
         self.writable, self.opened = map(self._for_file_tools, (self._files.writable, self._files.opened))
         self.commands_need_approval = not self._files.may_write or self._job.sandbox == "unavailable"
@@ -50,6 +51,7 @@ class AcpSetup(CliSetup, ABC):
             layout.hidden += [self._user_dir, *self._hidden]
             layout.writable += [self._sessions, *logins]
             layout.readable += self._readable
+            layout.replaced |= self._replaced
 
         variables = variables | {"GIT_DIR": os.devnull}  # its own git would run filters that the agent can rewrite
         return Command(argv, self._launch.environment | variables, is_cli=True, arrange=arrange)
@@ -98,6 +100,9 @@ class AcpSetup(CliSetup, ABC):
     @abstractmethod
     def is_vendors_tool(self, call: Message) -> bool:
         """Whether it only searches the web at the vendor's, or loads a skill."""
+
+    def prepare_fetch(self, urls: list[str]) -> None:
+        """For pages that the job may fetch."""
 
     @property
     def own_output(self) -> list[Path]:

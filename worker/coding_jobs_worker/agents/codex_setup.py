@@ -13,6 +13,7 @@ from coding_jobs.confinement import Layout
 from coding_jobs.deny_rules import DenyRules
 from coding_jobs.disk import remove_folder
 from coding_jobs.errors import Refused
+from coding_jobs.json_settings import read_json_settings
 from coding_jobs.plan import JOB_SERVER
 from coding_jobs_worker.agents.cli_setup import CliSetup, strings_in
 from coding_jobs_worker.agents.driver import Assignment
@@ -113,6 +114,10 @@ class CodexSetup(CliSetup):
         servers = [name for name in self._assignment.trusts(self._launch.mcp_servers) if name in self._servers]
         for server in (self._servers[name] for name in servers):
             files.lent += files.named_in([server.get("command", ""), *server.get("args", [])])
+        if self._assignment.trusts(self._launch.hooks):  # Codex runs them with a shell, and so among the commands
+            files.lent += self._named_in(
+                strings_in([read_json_settings(user / "hooks.json"), self._config.get("hooks")])
+            )
         self._report(instructions=instructions.files, subagents=self._subagents, servers=servers)
 
     @property

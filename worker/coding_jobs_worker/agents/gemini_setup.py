@@ -11,8 +11,10 @@ from typing import Any
 
 from coding_jobs.agents.gemini import Gemini
 from coding_jobs.errors import Refused
+from coding_jobs.hosts import HostRule
 from coding_jobs.json_settings import read_commented_json
 from coding_jobs.models import Usage, now
+from coding_jobs.text import read_user_file
 from coding_jobs_worker.agent_process import MAX_MESSAGE_BYTES, Message
 from coding_jobs_worker.agents.acp_setup import BY_A_RULE, AcpSetup
 from coding_jobs_worker.agents.driver import Assignment
@@ -33,6 +35,7 @@ _TOOLS: dict[str, tuple[str, ...]] = {
 }
 _WEB_TOOLS: dict[str, tuple[str, ...]] = {"web_fetch": ("WebFetch",), "google_web_search": ("WebSearch",)}
 _HARMLESS = ("google_web_search", "activate_skill", "list_background_processes", "read_background_output")
+_HOSTS, _ANY_ADDRESS = Path("/etc/hosts"), "192.0.1.1"  # which the CLI has no route to
 _AUTH_TYPES = {"login": "oauth-personal", "provider": "vertex-ai"}
 _CARRIED_SETTINGS = ("model", "modelConfigs", "billing")
 _ASK_ALWAYS = {"toolName": "*", "decision": "ask_user", "priority": 900}  # above what `tools.core` allows
@@ -69,6 +72,8 @@ class GeminiSetup(AcpSetup):
             (folder / "tmp").symlink_to(self._project.parent)
         (self._project / ".project_root").write_text(str(self._files.worktree))
         self._gather(folder)
+        if self._files.has_mounts:
+            self._replaced[_HOSTS] = self._sandbox.give("hosts", read_user_file(_HOSTS) or "")
         (folder / "settings.json").write_text(json.dumps(self._settings()))
         # We have followed the imports that may be followed. Gemini would follow the others into its own folder.
         instructions = Instructions(self._assignment)
@@ -122,7 +127,8 @@ class GeminiSetup(AcpSetup):
                 "plan": {"enabled": False},
             },
             "advanced": {"ignoreLocalEnv": True},
-            "experimental": {"enableAgents": False},
+            # Fetching at the vendor's would not be held to the job's hosts.
+            "experimental": {"enableAgents": False, "directWebFetch": True},
             "skills": {"enabled": bool(self.skills.skills), "disabled": user.get("skills", {}).get("disabled", [])},
             "context": {"includeDirectories": list(map(str, beyond)), "includeDirectoryTree": False},
             "tools": {
@@ -187,6 +193,12 @@ class GeminiSetup(AcpSetup):
         if outside := _OUTSIDE.match(error):
             return f"using {outside[1]}, which is outside the worktree"
         return BY_A_RULE if error.endswith("denied by policy.") else None
+
+    def prepare_fetch(self, urls: list[str]) -> None:
+        """It refuses a name that it cannot look up, though only the proxy connects. Its network has no DNS."""
+        if _HOSTS in self._replaced:
+            with self._replaced[_HOSTS].open("a") as hosts:
+                hosts.writelines(f"\n{_ANY_ADDRESS} {rule.host}\n" for rule in map(HostRule.of_url, urls) if rule)
 
     def is_vendors_tool(self, call: Message) -> bool:
         return str(call["toolCallId"]).startswith(_HARMLESS)

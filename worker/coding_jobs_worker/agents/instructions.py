@@ -97,6 +97,10 @@ class Instructions:
 
     def _is_loaded_by_cli(self, project: Project, inner: str, name: str) -> bool:
         """One in a folder below the top, it reads only once it works there."""
+        if project.root.name:
+            return False
+        if inner == "AGENTS.md" and self._loaded_by_cli:  # which it falls back on
+            return not any(os.path.isfile(project.worktree / own) for own in self._loaded_by_cli)
         return inner == name and name.startswith(self._loaded_by_cli)
 
     def _is_overridden(self, *files: Path) -> bool:

@@ -91,6 +91,7 @@ class OpenCodeSetup(AcpSetup):
             **dict.fromkeys(["XDG_DATA_HOME", "XDG_STATE_HOME"], str(self._home)),
             "BUN_TMPDIR": str(self._home),  # it unpacks libraries there, which commands must not replace
             "XDG_CACHE_HOME": str(self._sessions),
+            "PATH": f"{self._launch.environment['PATH']}:{models.with_name('bin')}",  # with the rg that it has fetched
             **({"OPENCODE_MODELS_PATH": str(models)} if models.exists() else {}),
         }
         link = self._home / "opencode/auth.json"
@@ -103,7 +104,7 @@ class OpenCodeSetup(AcpSetup):
         argv = [*self._launch.argv, "acp"]
         if self._to_import:
             argv = ["/bin/sh", "-c", '"$1" import "$0" >&2 && rm "$0" && exec "$@"', str(self._to_import), *argv]
-        self._readable.append(models)
+        self._readable += [models, models.with_name("bin")]
         self._hidden += plugins_to_hide(self._files.worktree, can_hide=self._sandbox.is_on)
         return self._command(argv, variables, login)
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from coding_jobs_worker.sandbox.exec_server import PROVED, STARTED
+from coding_jobs_worker.sandbox.exec_server import GOES_ON, PROVED, STARTED
 
 PROOF = "coding-jobs proof"  # as the last argument
 MORE_VARIABLES = "CODING_JOBS_PASS_ON"  # names further variables that the command is to get
@@ -29,6 +29,7 @@ _TAKE_PERMIT = """[[ $kind == {proved} ]] || for permit in {folder}/* ''; do
   case "$({cat} "$permit" 2>/dev/null; echo .)" in . | "$2.") rm "$permit" 2>/dev/null && break; esac
 done
 """
+# A command that is over at once, with little output, costs no process but this one.
 _SEND = r"""variables=()
 for name in {passed_on} ${more}; do [[ ${{!name+set}} ]] && variables+=("$name=${{!name}}"); done
 streams=out
@@ -37,13 +38,24 @@ streams=out
 server=/dev/tcp/127.0.0.1/{port} me=$$.$RANDOM
 say() {{ printf '%s\0' {password} $me "$@"; }}
 exec 4<>$server && say out >&4 || exit 126
-[[ $streams == *err* ]] && {{ exec 5<>$server; say err >&5; {cat} <&5 >&2 4<&- & errors=$!; }}
-[[ $streams == *in ]] && {{ exec 6<>$server; say in >&6; {cat} <&0 >&6 2>/dev/null 4<&- & input=$!; exec 6<&-; }}
+[[ $streams == *err* ]] && exec 5<>$server && say err >&5
+[[ $streams == *in ]] && exec 6<>$server && say in >&6
 exec 3<>$server
 say run $kind "$PWD" "$streams" ${{#variables[@]}} "${{variables[@]}}" $(($# + 1)) {program} "$@" >&3
-{cat} <&4 3<&-
-[[ $errors ]] && wait $errors
-read -r code <&3
+feed() {{ [[ $streams == *in && ! $input ]] && {{ {cat} <&0 >&6 2>/dev/null 3<&- & input=$!; exec 6<&-; }}; }}
+copy() {{ while IFS= read -r -d '' part; do printf '%s\0' "$part"; done; printf %s "$part"; }}
+read -t 0 && feed
+if read -r code <&3 && [[ $code == {goes_on} ]]; then
+  feed
+  [[ $streams == *err* ]] && {{ {cat} <&5 >&2 3<&- & errors=$!; }}
+  {cat} <&4 3<&-
+  [[ $errors ]] && wait $errors
+  read -r code <&3
+else
+  LC_ALL=C
+  copy <&4
+  [[ $streams == *err* ]] && copy <&5 >&2
+fi
 [[ $input ]] && kill $input 2>/dev/null
 exit ${{code:-126}}
 """
@@ -73,7 +85,7 @@ class Client(NamedTuple):
 
     def _script(self, start: str, program: str) -> str:
         words = {"port": self.port, "password": self.password, "passed_on": _PASSED_ON, "more": MORE_VARIABLES}
-        send = _SEND.format(**words, cat=shlex.quote(self.cat), program=shlex.quote(program))
+        send = _SEND.format(**words, goes_on=GOES_ON.decode(), cat=shlex.quote(self.cat), program=shlex.quote(program))
         return f"#!{self.bash} -p\nunset errors input script\n{start}{send}"
 
 

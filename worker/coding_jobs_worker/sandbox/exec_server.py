@@ -12,6 +12,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from _queue import SimpleQueue
 from collections.abc import Callable
 from io import BufferedReader
@@ -19,6 +20,8 @@ from io import BufferedReader
 # To the runner, and from it. A byte each.
 PROVED, STARTED, ENDED, FAILED, PAUSED = b"v", b"s", b"e", b"f", b"p"
 LISTEN, PAUSE, GO_ON = b"L", b"P", b"G"
+GOES_ON = b"more"  # to the client, before the exit code, unless the command is quick and says little
+_QUICK_SECONDS, _QUICK_BYTES = 0.02, 1000
 PASSWORD_LENGTH = 32
 _CHUNK, _LONGEST_FIELD, _PIPE_BYTES = 2**16, 2**22, 2**20
 _TERM_GRACE = 1.0
@@ -65,23 +68,31 @@ def _feed(source: Connection, pipe: int) -> None:
 
 def _relay(pipes: dict[int, socket.socket], ended: int, client: socket.socket) -> bool:
     """Until the command has ended and its output is passed on. False if the client went first."""
-    watched = select.poll()
+    watched, deadline, room = select.poll(), time.monotonic() + _QUICK_SECONDS, _QUICK_BYTES
     for each in (*pipes, ended, client.fileno()):
         watched.register(each, select.POLLIN)
+
+    def spend(size: int) -> None:
+        nonlocal room
+        if room > 0 and (room := room - size) <= 0:
+            client.sendall(GOES_ON + b"\n")
+
     try:
-        while client.fileno() not in (ready := dict(watched.poll())):
-            for pipe in ready.keys() & pipes.keys() if ended not in ready else []:
-                if chunk := os.read(pipe, _CHUNK):
+        while True:
+            ready = dict(watched.poll(max(deadline - time.monotonic(), 0) * 1000 if room > 0 else None))
+            if client.fileno() in ready:
+                return False
+            spend(0 if ready else room)
+            for pipe in (dict(watched.poll(0)) if ended in ready else ready).keys() & pipes.keys():
+                if chunk := os.read(pipe, _PIPE_BYTES if ended in ready else _CHUNK):
+                    spend(len(chunk))
                     pipes[pipe].sendall(chunk)
                 else:
                     watched.unregister(pipe)
             if ended in ready:
-                for pipe in dict(watched.poll(0)).keys() & pipes.keys():
-                    pipes[pipe].sendall(os.read(pipe, _PIPE_BYTES))
                 return True
     except OSError:
         return False
-    return False
 
 
 def _discard(pipe: int) -> None:

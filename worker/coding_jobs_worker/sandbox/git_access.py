@@ -11,16 +11,17 @@ from coding_jobs.confinement import Layout
 from coding_jobs.confinement.secrets import config_home
 from coding_jobs.git import OUR_IDENTITY
 from coding_jobs.git.private_dir import Original
-from coding_jobs.git.settings import GitSettings, as_config_file
+from coding_jobs.git.settings import Entries, GitSettings, as_config_file
 from coding_jobs.workspace.workspace import Workspace
 from coding_jobs.workspace.worktree import Worktree
+from coding_jobs_worker.sandbox.partial_clones import PartialClones
 
 # Without mounts a checkout's .git file leads to the real directory, which is hidden.
 _WRAPPER = """#!/bin/sh
 while [ "$1" = -C ]; do cd "$2" || exit 128; shift 2; done
 top=$(pwd -P)
 while [ "$top" ] && [ ! -e "$top/.git" ]; do top=${{top%/*}}; done
-[ "$GIT_DIR" ] || case $top in
+[ "$GIT_DIR" ] || [ "$1" = init ] || [ "$1" = clone ] || case $top in
 {cases}
 esac
 exec {git} "$@"
@@ -33,6 +34,7 @@ class GitAccess:
         """No process of the job may be running."""
         self._workspace = workspace
         self._may_write = may_write
+        self._more_settings: Entries = []
         self._originals: dict[Worktree, Original] = {}
         for root in workspace.roots:
             top = workspace.worktree(root)
@@ -44,10 +46,20 @@ class GitAccess:
                     worktree.private.lend(original, branch, excluded, takes_commits and may_write)
         self._settings = next((each.settings for each in self._originals.values()), GitSettings([], []))
 
+    def serve_partial_clones(self, folder: Path) -> PartialClones | None:
+        server = None
+        for number, (each, original) in enumerate(self._originals.items()):
+            keys = (key for key, _ in original.settings.of_repository)
+            if not self._workspace.is_users_own and any(key.endswith((".promisor", ".partialclone")) for key in keys):
+                server = server or PartialClones()
+                settings_file = folder / f"git-history-{number}"
+                self._more_settings += server.add(each.repository, each.git_dir, each.private.path, settings_file)
+        return server
+
     def users_settings(self) -> bytes:
         """In place of ~/.gitconfig."""
         fallback = [(f"user.{field.lower()}", OUR_IDENTITY[f"GIT_AUTHOR_{field}"]) for field in ("NAME", "EMAIL")]
-        return as_config_file([*fallback, *self._settings.of_user])
+        return as_config_file([*fallback, *self._settings.of_user, *self._more_settings])
 
     def arrange(self, layout: Layout, folder: Path, has_mounts: bool) -> None:
         """`folder` is for files of ours that the commands can read."""

@@ -26,6 +26,7 @@ from coding_jobs_worker.sandbox.files import JobFiles
 from coding_jobs_worker.sandbox.git_access import GitAccess
 from coding_jobs_worker.sandbox.namespace import listen_inside
 from coding_jobs_worker.sandbox.package_settings import PackageSettings, cache_variables, proxy_variables
+from coding_jobs_worker.sandbox.partial_clones import PartialClones
 from coding_jobs_worker.sandbox.proxy import Proxy
 from coding_jobs_worker.sandbox.registries import Project
 from coding_jobs_worker.verdict import failure
@@ -67,6 +68,7 @@ class JobSandbox:
         self._search_path = plan.host_environment["PATH"]
         self._blocks = BlockSpotter(progress, files)
         self._own_home: Path | None = None
+        self._history: PartialClones | None = None
         self._server: AgentProcess | None = None
         self.temp = Path("/tmp/job") if files.has_mounts else files.scratch / "tmp"
         if not self.is_on:
@@ -149,6 +151,8 @@ class JobSandbox:
         self.files.steering.release()
         if self._own_home and self._control:
             self._blocks.lost_in_home(self._own_home)
+        if self._history:
+            self._history.close()
         if self._server:
             self._server.stdin.close()
             self._server.stop_reading()
@@ -209,6 +213,7 @@ class JobSandbox:
             layout.replaced[path] = _written(files.shared / f"packages/{number}", text.encode(errors="replace"))
         git = GitAccess(files.workspace, files.may_write, takes_commits=bool(self._control))
         git.arrange(layout, files.shared, files.has_mounts)
+        self._history = git.serve_partial_clones(files.shared)
         git_settings = _written(own_home / ".gitconfig", git.users_settings())
         environment = environment | self.command_variables
         if not (files.has_mounts and files.has_own_home):
@@ -218,7 +223,8 @@ class JobSandbox:
             _written(files.shared / "bin/git", os.fsencode(git.wrapper(environment["PATH"]))).chmod(0o700)
             environment["PATH"] = f"{files.shared}/bin:{environment['PATH']}"
         arrange(layout)
-        return (await self._start(argv, environment, layout, self.egress.command_ports(), descriptors=descriptors))[0]
+        ports = [*self.egress.command_ports(), *([self._history.port] if self._history else [])]
+        return (await self._start(argv, environment, layout, ports, descriptors=descriptors))[0]
 
     async def _start(
         self,
