@@ -95,6 +95,7 @@ def test_lock_files_name_where_downloads_come_from_and_no_other_link(machine):
         (".config/pip/pip.conf", "[global]\nindex-url = https://hunter2@own.test/\nproxy = http://a:hunter2@p.test\n"),
         (".cargo/config", 'registries.own = { index = "sparse+https://own.test/", token = "hunter2" }\n'),
         (".bundle/config", 'BUNDLE_MIRROR__ALL: "https://own.test"\nBUNDLE_OWN__TEST: "me:hunter2"\n'),
+        (".config/mise/config.toml", '[env]\nDB = "hunter2"\n[settings]\nnode.mirror_url = "https://own.test"\n'),
         (".config/go/env", "GOPROXY=https://me:hunter2@own.test,direct\n"),
     ],
 )

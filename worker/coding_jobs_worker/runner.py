@@ -10,6 +10,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+from coding_jobs.confinement.toolchains import toolchains
 from coding_jobs.disk import remove_folder
 from coding_jobs.errors import CodingJobsError, Refused
 from coding_jobs.git import GitError, left_out
@@ -37,6 +38,7 @@ from coding_jobs_worker.progress import Progress
 from coding_jobs_worker.recorder import Recorder
 from coding_jobs_worker.redaction import Redactor
 from coding_jobs_worker.sandbox import JobSandbox, SandboxError
+from coding_jobs_worker.sandbox.files import users_checkouts
 from coding_jobs_worker.sandbox.registries import Project, read_project
 from coding_jobs_worker.setup import may_run_checks, set_up
 from coding_jobs_worker.spares.taking import SpareUse
@@ -129,6 +131,8 @@ class Runner:
         ports = reserve_ports(self._home)
         self._plan.launch.environment |= ports
         self._plan.passed_variables |= ports
+        if self._job.sandbox == "auto":  # while git works; the answer is kept
+            toolchains(self._plan.launch.environment, users_checkouts(workspace, self._plan.launch.environment))
         await first_of(preparing, stopped)
         while not preparing.done():
             self._tree.stop()

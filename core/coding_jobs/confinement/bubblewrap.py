@@ -3,12 +3,14 @@
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from coding_jobs.confinement.layout import SYSTEM_FOLDERS, Layout
 
+_IN_SYSTEM = tuple(f"{folder}/" for folder in SYSTEM_FOLDERS)
 _UNPRIVILEGED_ID = 1000
 _READ, _WRITE, _PRIVATE, _PROTECT, _HIDE, _REPLACE = range(6)
 _Mounts = dict[str, tuple[int, list[str]]]
@@ -43,74 +45,82 @@ def wrapper(layout: Layout, search_path: str) -> list[str]:
 
 def _mounts(layout: Layout) -> _Mounts:
     mounts: _Mounts = {}
+    paths = _Paths()
 
-    def add(kind: int, paths: list[Path], *words: str) -> None:
-        for path in paths:
-            if os.path.exists(path):
-                real = os.path.realpath(path)
-                mounts[real] = kind, [word or real for word in words]
+    def add(kind: int, path: str, *words: str) -> None:
+        mounts[path] = kind, [word or path for word in words]
 
-    def is_visible(path: Path) -> bool:
-        real = folder = str(path)
-        while folder != "/":
+    def is_visible(real: str) -> bool:
+        folder = real
+        while folder:
             if folder in mounts:
                 return mounts[folder][0] not in (_PRIVATE, _HIDE, _REPLACE)
-            folder = os.path.dirname(folder)
-        return f"{real}/".startswith(tuple(f"{folder}/" for folder in SYSTEM_FOLDERS))
+            folder = folder.rpartition("/")[0]
+        return f"{real}/".startswith(_IN_SYSTEM)
 
-    add(_WRITE, layout.writable, "--bind", "", "")
+    for real in paths.existing(layout.writable):
+        add(_WRITE, real, "--bind", "", "")
     for path, source in layout.private.items():
-        mounts[os.path.realpath(path)] = _PRIVATE, ["--bind", str(source), os.path.realpath(path)]
-    add(_PROTECT, layout.protected, "--ro-bind", "", "")
+        add(_PRIVATE, paths.real(str(path)), "--bind", str(source), "")
+    for real in paths.existing(layout.protected):
+        add(_PROTECT, real, "--ro-bind", "", "")
     # Outer paths first, so that each is judged by what the ones above it have shown or hidden.
-    wishes = [(path, _READ) for path in layout.readable] + [(path, _HIDE) for path in layout.hidden + _sockets()]
-    existing = [(Path(os.path.realpath(path)), kind) for path, kind in wishes if _is_in_reach(path)]
-    for path, kind in sorted(existing, key=lambda wish: (len(wish[0].parts), wish[1])):
-        if kind == _READ and not is_visible(path) and str(path) not in (*mounts, "/", "/tmp", "/run"):
-            add(_READ, [path], "--ro-bind", "", "")
-        elif kind == _HIDE and is_visible(path):
+    wishes = {(real, _READ) for real in paths.existing(layout.readable)}
+    wishes |= {(real, _HIDE) for real in paths.existing([*layout.hidden, *_sockets()])}
+    for real, kind in sorted(wishes, key=lambda wish: (wish[0].count("/"), wish[1], wish[0])):
+        if is_visible(real) != (kind == _HIDE) or not paths.is_in_reach(real):
+            continue
+        if kind == _HIDE:
             # /dev/null would be unreadable here, and some programs stop at an unreadable settings file.
-            add(_HIDE, [path], *(("--tmpfs", "") if path.is_dir() else ("--ro-bind", str(_empty_file(layout)), "")))
+            add(_HIDE, real, *(("--tmpfs", "") if os.path.isdir(real) else ("--ro-bind", str(_empty_file(layout)), "")))
+        elif real not in mounts and real not in ("/", "/tmp", "/run"):
+            add(_READ, real, "--ro-bind", "", "")
     for path, source in layout.replaced.items():
-        mounts[os.path.realpath(path)] = _REPLACE, ["--ro-bind", str(source), os.path.realpath(path)]
-    mounts |= {
-        str(path): (_READ, ["--symlink", str(to), str(path)])
-        for path, to in layout.links.items()
-        if not is_visible(path)
-    }
+        add(_REPLACE, paths.real(str(path)), "--ro-bind", str(source), "")
     # Mounts go to real paths, so the links by which the user names them are made again where they are out of sight.
-    for path in (*layout.readable, *layout.writable, *layout.private, *layout.replaced):
-        for link in _links_to(path) if _is_in_reach(path) else ():
-            is_system = str(link) in SYSTEM_FOLDERS
-            if not is_system and str(link) not in mounts and not is_visible(link):
-                mounts[str(link)] = _READ, ["--symlink", os.readlink(link), str(link)]
+    links = {str(path): str(target) for path, target in layout.links.items()}
+    for name in map(str, (*layout.readable, *layout.writable, *layout.private, *layout.replaced)):
+        if paths.real(name) != name and os.path.exists(name) and paths.is_in_reach(paths.real(name)):
+            links |= {str(link): os.readlink(link) for link in _links_to(Path(name))}
+    for link, target in links.items():
+        if link not in SYSTEM_FOLDERS and link not in mounts and not is_visible(link):
+            add(_READ, link, "--symlink", target, "")
     return mounts
+
+
+class _Paths:
+    """A layout has a hundred paths in a few folders, and a job waits while they are looked at."""
+
+    def __init__(self) -> None:
+        self.real = cache(self._real)
+        self.is_in_reach = cache(self._is_in_reach)
+
+    def existing(self, paths: Iterable[object]) -> list[str]:
+        return [self.real(name) for name in dict.fromkeys(map(str, paths)) if os.path.exists(name)]
+
+    def _real(self, path: str) -> str:
+        folder, name = os.path.split(path)
+        if name in ("", ".", "..") or os.path.islink(path):
+            return os.path.realpath(path)
+        return os.path.join(self.real(folder), name)
+
+    def _is_in_reach(self, real: str) -> bool:
+        """Inside, root cannot enter other users' private folders, and bubblewrap fails at a mount point in one."""
+        if os.getuid() or (folder := os.path.dirname(real)) == "/":
+            return True
+        with suppress(OSError):
+            found = os.stat(folder)
+            may_enter = stat.S_IXGRP if found.st_gid in (os.getgid(), *os.getgroups()) else stat.S_IXOTH
+            return bool(not found.st_uid or found.st_mode & may_enter) and self.is_in_reach(folder)
+        return False
 
 
 def _links_to(path: Path) -> Iterator[Path]:
     """Every symlink that is followed on the way to `path`, which exists."""
-    if os.path.realpath(path) == str(path):
-        return
     for step in filter(os.path.islink, (path, *path.parents)):
         link = step.parent.resolve() / step.name
         yield link
         yield from _links_to(link.parent / os.readlink(link))
-
-
-def _is_in_reach(path: Path) -> bool:
-    """Inside, root cannot enter other users' private folders, and bubblewrap fails at a mount point in one."""
-    if not os.path.exists(path):
-        return False
-    if os.getuid():
-        return True
-    groups, folder = {os.getgid(), *os.getgroups()}, os.path.realpath(path)
-    with suppress(OSError):
-        while (folder := os.path.dirname(folder)) != "/":
-            found = os.stat(folder)
-            if found.st_uid and not found.st_mode & (stat.S_IXGRP if found.st_gid in groups else stat.S_IXOTH):
-                return False
-        return True
-    return False
 
 
 def _empty_file(layout: Layout) -> Path:
@@ -119,10 +129,10 @@ def _empty_file(layout: Layout) -> Path:
     return path
 
 
-def _sockets() -> list[Path]:
+def _sockets() -> list[str]:
     """A read-only mount does not stop a connection to a unix socket, so each one that is listening is covered."""
     with open("/proc/net/unix", errors="surrogateescape") as table:
         paths = {
             line.rstrip("\n").split(maxsplit=7)[-1] for line in table if " 00010000 " in line or " 0002 01 " in line
         }
-    return [Path(path) for path in paths if path.startswith("/")]
+    return [path for path in paths if path.startswith("/")]

@@ -54,11 +54,13 @@ class Toolchains(NamedTuple):
 
 def toolchains(environment: Mapping[str, str], checkouts: tuple[Path, ...] = ()) -> Toolchains:
     """Of the `checkouts` only installed dependencies count, such as a virtual environment."""
-    return _toolchains(tuple(environment.items()), checkouts)
+    return _toolchains(tuple(each for each in environment.items() if not each[0].startswith("CODING_JOBS_")), checkouts)
 
 
 def needed_to_run(program: Path, environment: Mapping[str, str]) -> list[Path]:
     """One program and its installation, wherever that lies."""
+    if os.path.realpath(program).startswith(_IN_SYSTEM):
+        return [program]
     finder = _Finder(environment)
     return [program, *finder.installation(program.parent), *finder.installation(program.resolve().parent)]
 

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,7 +17,21 @@ from coding_jobs.plan import Plan
 from coding_jobs.workspace.workspace import Workspace
 from coding_jobs_worker.sandbox.steering_files import SteeringFiles
 
+_OURS = ("wt_", "sp_", "check-wt_")
 _OWN_MOUNTS = ("/dev", "/proc", "/tmp")
+
+
+def users_checkouts(workspace: Workspace, environment: Mapping[str, str]) -> tuple[Path, ...]:
+    """Their other worktrees too. One that holds HOME is hidden with that."""
+    folders = {Path(path) for root in workspace.roots for path in (root.repo, root.git_dir)}
+    folders |= {git_dir.parent for git_dir in folders if git_dir.name == ".git"}
+    for root in workspace.roots:
+        with suppress(OSError):
+            for name in (name for name in os.listdir(f"{root.git_dir}/worktrees") if not name.startswith(_OURS)):
+                folders.add(Path(Path(root.git_dir, "worktrees", name, "gitdir").read_text().strip()).parent)
+    return tuple(
+        sorted(each for each in folders - {workspace.path} if not Path(environment["HOME"]).is_relative_to(each))
+    )
 
 
 class JobFiles:
@@ -46,7 +60,7 @@ class JobFiles:
         self.writable = [self.cache, *extra] if self.may_write else []
         credentials = credential_paths(plan.host_environment) + credential_paths(plan.launch.environment)
         self._credentials = [path for path in dict.fromkeys(credentials) if path not in self.opened + self.writable]
-        self._users_checkouts = tuple(self._find_users_checkouts())
+        self._users_checkouts = users_checkouts(workspace, plan.launch.environment)
         self.tools = Toolchains([], [], {})
         if job.sandbox == "auto":
             self.tools = toolchains(plan.launch.environment, self._users_checkouts)
@@ -60,16 +74,6 @@ class JobFiles:
         """An empty one, unless config.toml opens the user's."""
         is_open = any(map(self.user_home.is_relative_to, (*self.opened, *self.writable)))
         return not is_open and self.user_home not in map(Path, ("/", *_OWN_MOUNTS, *SYSTEM_FOLDERS))
-
-    def _find_users_checkouts(self) -> Iterator[Path]:
-        """One that holds HOME is hidden with that."""
-        for root in self._job.roots:
-            folders = {Path(root.repo), Path(root.git_dir)}
-            folders |= {git_dir.parent for git_dir in folders if git_dir.name == ".git"}
-            with suppress(OSError):
-                for name in (name for name in os.listdir(f"{root.git_dir}/worktrees") if "wt_" not in name):
-                    folders.add(Path(Path(root.git_dir, "worktrees", name, "gitdir").read_text().strip()).parent)
-            yield from (each for each in folders - {self.worktree} if not self.user_home.is_relative_to(each))
 
     def layout(self, temp: Path) -> Layout:
         """What both of a job's sandboxes have."""

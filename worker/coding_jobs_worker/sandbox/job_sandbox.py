@@ -209,7 +209,7 @@ class JobSandbox:
         layout = files.layout(temp)
         if files.has_own_home:
             layout.private[files.user_home] = own_home
-        for number, (path, text) in enumerate(self._packages.files.items()):
+        for number, (path, text) in enumerate(self._packages.replaced.items()):
             layout.replaced[path] = _written(files.shared / f"packages/{number}", text.encode(errors="replace"))
         git = GitAccess(files.workspace, files.may_write, takes_commits=bool(self._control))
         git.arrange(layout, files.shared, files.has_mounts)

@@ -30,6 +30,7 @@ _CACHES = {
     "CCACHE_DIR": "ccache",
 }
 _PROXY_LINE = re.compile(r"(?im)^\s*(https?[-_]?)?proxy\s*[=:].*\n?")  # a job has only our proxy, which uses the user's
+_VARIABLES_TABLE = re.compile(r"(?m)^\s*\[+(env|vars)\b.*(?:\n(?!\s*\[).*)*")
 _INLINE_SECRET = re.compile(r"""(?i)([{,]\s*(?:token|password)\s*=\s*)(?:"[^"]*"|'[^']*')""")
 _BUNDLER_LOGIN = re.compile(r"""BUNDLE_(?!MIRROR|BUILD|LOCAL|GEM__)\S*__\S*:\s""")  # its key is the host's name
 _NAMES_A_FILE = re.compile(r"(PIP|UV)_CONFIG_FILE|(?i:npm_config_userconfig)")
@@ -46,15 +47,19 @@ def proxy_variables(url: str) -> dict[str, str]:
     return variables | {name.upper(): value for name, value in variables.items()}
 
 
-def _without_secrets(text: str) -> str:
+def _without_secrets(text: str, is_mises: bool) -> str:
     """A line that only refers to a variable stays, so that --env can supply a token on purpose."""
 
     def is_secret(line: str) -> bool:
         key = re.split(r"[=\s]", line.strip(), maxsplit=1)[0].rpartition("/")[2]
-        names_one = re.search(r"(?i)auth(token|ident)?\b|token|password|secret", key) or _BUNDLER_LOGIN.match(line)
+        names_one = re.search(r"(?i)auth(token|ident)?\b|token|password|secret|api_?key", key) or _BUNDLER_LOGIN.match(
+            line
+        )
         return bool(names_one) and "${" not in line
 
-    lines = _INLINE_SECRET.sub(r'\1""', _PROXY_LINE.sub("", text)).splitlines(keepends=True)
+    lines = _INLINE_SECRET.sub(
+        r'\1""', _PROXY_LINE.sub("", _VARIABLES_TABLE.sub("", text) if is_mises else text)
+    ).splitlines(keepends=True)
     return without_logins("".join(line for line in lines if not is_secret(line)))
 
 
@@ -71,15 +76,29 @@ class PackageSettings:
             home / ".bunfig.toml",
             home / ".pip/pip.conf",
             home / ".bundle/config",
+            home / ".condarc",
+            home / ".gemrc",
         ]
-        paths += [config / "pip/pip.conf", config / "uv/uv.toml", config / "go/env", config / "pnpm/rc", self._cargo]
+        paths += [
+            config / "pip/pip.conf",
+            config / "uv/uv.toml",
+            config / "go/env",
+            config / "pnpm/rc",
+            config / "mise/config.toml",
+            config / "pypoetry/config.toml",
+            self._cargo,
+        ]
         paths += [Path("/etc/pip.conf"), Path("/etc/xdg/pip/pip.conf"), Path("/etc/uv/uv.toml")]
         paths += [Path(prefix, "etc/npmrc") for prefix in ("/", "/usr", "/usr/local")]
         paths += [home / ".cargo/config.toml", *filter(Path.is_file, map(Path, self.variables.values()))]
         self.files: dict[Path, str] = {}
+        self.replaced: dict[Path, str] = {}  # those that a job cannot see, or must not see as they are
         for path in paths:
             with suppress(OSError):
-                self.files[path] = _without_secrets(path.read_text(encoding="utf-8-sig", errors="replace"))
+                text = path.read_text(encoding="utf-8-sig", errors="replace")
+                self.files[path] = _without_secrets(text, is_mises=path.parent.name == "mise")
+                if self.files[path] != text or not any(map(path.resolve().is_relative_to, ("/etc", "/usr"))):
+                    self.replaced[path] = self.files[path]
         lines = [
             line
             for text in self.files.values()
