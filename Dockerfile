@@ -2,7 +2,7 @@
 FROM python:3.13-slim-trixie
 
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends bubblewrap ca-certificates git git-lfs nodejs npm openssh-client socat \
+    && apt-get install --yes --no-install-recommends bubblewrap ca-certificates git git-lfs nodejs npm openssh-client ripgrep \
     && rm -rf /var/lib/apt/lists/*
 
 # The agents' CLIs, at the versions that the drivers are tested with.

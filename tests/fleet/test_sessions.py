@@ -7,10 +7,15 @@ import pytest
 
 from coding_jobs.testing import Call, Run, Say, Write
 from tests.support.capabilities import SUBAGENTS, can, only
+from tests.support.machine import write_files
+from tests.support.shell import skill
 from tests.support.waiting import until
 
 SUBAGENT_STEPS = {
-    "claude-code": [Call("Agent", {"description": "look", "prompt": "Look around"}), Say("Nothing odd.")],
+    "claude-code": [
+        Call("Agent", {"description": "look", "prompt": "Look around", "run_in_background": False}),
+        Say("Nothing odd."),
+    ],
     "codex": [
         Call("spawn_agent", {"task_name": "look", "message": "Look around"}, "collaboration"),
         Call("wait_agent", {}, "collaboration"),
@@ -74,3 +79,22 @@ def test_move_takes_a_running_job_along_with_its_conversation(fleet, laptop, mod
     assert laptop.committed(job, "whole.txt") == word
     assert "Plant a tree" in model.requests[-1].text
     assert word in model.requests[-1].text
+
+
+@only("claude-code")
+def test_deny_rules_and_tracked_skills_reach_another_machine_and_the_agents_commits_come_back(laptop, model, agent):
+    (laptop.repo / ".claude").mkdir()
+    (laptop.repo / ".claude/skills").symlink_to("../skills")
+    laptop.commit({"skills/tidy/SKILL.md": skill("tidy", "x")})
+    write_files(laptop.repo, {".claude/settings.local.json": '{"permissions": {"deny": ["Edit(/locked/**)"]}}'})
+    write_files(laptop.user_home, {".claude/settings.json": '{"permissions": {"deny": ["Bash(install *)"]}}'})
+    steps = [Write("locked/a", ""), Run("install README.md copy"), Run("date +%N >> a; git add a; git commit -qm Own")]
+    model.script(*steps)
+    first = laptop.run("Go", "--on", "a", agent=agent)
+    assert "about-tidy" in model.requests[-1].text
+    model.script(*steps)
+    job = laptop.json("wait", laptop.resume(first["id"], "Again", "--on", "b")["id"])[0]
+    assert (laptop.changed_files(job), laptop.git("log", "--format=%s", f"main..{job['branch']}")) == (
+        ["a"],
+        "Own\nOwn",
+    )

@@ -5,9 +5,11 @@ import subprocess
 
 from standardwebhooks import Webhook
 
-from coding_jobs.testing import Say
+from coding_jobs.testing import Run, Say
+from tests.support.machine import write_files
 from tests.support.programs import need
 from tests.support.receiver import Receiver
+from tests.support.shell import skill
 
 SIGNING_KEY = base64.b64encode(b"a key for the webhook").decode()
 
@@ -19,7 +21,7 @@ def files_with(text, *folders):
 
 
 def test_on_one_machine_a_secret_serves_as_key_variable_and_channel_and_is_nowhere_in_clear(machine, model):
-    need("claude", "bwrap", "socat")
+    need("claude", "bwrap")
     with Receiver() as receiver:
         machine.configure(
             'agents.claude-code.api_key = "${secret:vendor}"\n'
@@ -62,10 +64,29 @@ def test_a_workers_own_config_gets_the_shared_secret_and_never_a_users_of_that_n
     assert "secret set word --shared" in ann.cli("start", "true", "--agent", "tool", code=1).stderr
     assert "Only an admin" in ann.cli("secret", "set", "word", "--shared", input="mine now", code=1).stderr
     boss.cli("secret", "set", "word", "--shared", input="for everyone")
-    job = ann.run('echo "$WORD"; echo "$WORD" | rev', agent="tool")
+    job = boss.run('echo "$WORD"; echo "$WORD" | rev', agent="tool")
     assert job["result"].splitlines() == ["[redacted]", "for everyone"[::-1]]
+    members = ann.run('echo "<$WORD>"', agent="tool")
+    assert (members["result"], "WORD" in members["warnings"][0]) == ("<>", True)
 
     asked = {"attempt_token": "", "needs": {"mode": "byo_key", "in_key": ["word"]}}
     assert team.call(boss.token, "POST", f"/jobs/{job['id']}/credentials", asked).status == 409
     assert files_with(team.hub.home.secret("vault-key"), team.box.folder) == []
     assert files_with("for everyone", team.hub.home.data, team.box.home.data) == []
+
+
+def test_a_members_commands_get_the_plain_part_of_extra_env_and_none_of_the_operators_skills(team):
+    need("claude", "bwrap")
+    variables = {
+        "ANTHROPIC_BASE_URL": team.model.url,
+        "DEPLOY_TOKEN": "hunter2",
+        "DB": "pg://a:hunter2@db",
+        "MODE": "plain",
+    }
+    lines = "".join(f'agents.claude-code.extra_env.{name} = "{value}"\n' for name, value in variables.items())
+    team.configure_worker(f'{lines}agents.claude-code.api_key = "any"\n', "claude-code", "technical_user", False)
+    write_files(team.box.user_home, {".claude/skills/own/SKILL.md": skill("own", "x")})
+    team.model.script(Run("echo $MODE; cat /proc/[0-9]*/environ 2>/dev/null | grep -ac 'hunte[r]'; true"))
+    ann = team.user("ann")
+    assert "plain\n0" in ann.log(ann.run("Go", agent="claude-code")["id"])
+    assert "about-own" not in team.model.requests[-1].text

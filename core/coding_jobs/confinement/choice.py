@@ -73,10 +73,12 @@ def fit_job(
     known, key = {} if known is None else known, (job.agent, job.repo, level)
     if key not in known:
         known[key] = _look_at_settings(job, launch)
+    is_short_of = job.by_member and launch.driver == COMMAND_DRIVER and ", ".join(launch.operators_secrets)
+    withheld = is_short_of and f"A member's job does not get the operator's {is_short_of}; see docs/team.md."
     return {
         "left_off": known[key],
         "sandbox": sandbox,
-        "warnings": list(dict.fromkeys([*job.warnings, *filter(None, [warning])])),
+        "warnings": list(dict.fromkeys([*job.warnings, *filter(None, [warning, withheld])])),
         "credential": launch.credential,
         "steerable": launch.driver != COMMAND_DRIVER,
         "cost_is_estimate": launch.credential == "login" or "CLAUDE_CODE_OAUTH_TOKEN" in launch.environment,

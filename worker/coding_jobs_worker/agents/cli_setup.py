@@ -63,6 +63,8 @@ class CliSetup:
     def _among_commands(self, argv: list[str], variables: dict[str, str]) -> tuple[list[str], dict[str, str]]:
         """How the CLI starts an MCP server so that it runs in the commands' sandbox."""
         self._files.lent += self._files.named_in(argv)
+        if self._job.by_member:  # whose commands could read its variables there, which are the operator's
+            return argv, variables
         through = [str(self._sandbox.commands.relay), *argv]
         return through, variables | {MORE_VARIABLES: " ".join(variables)}
 

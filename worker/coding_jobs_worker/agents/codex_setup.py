@@ -241,7 +241,7 @@ class CodexSetup(CliSetup):
         if name not in self._assignment.trusts(self._launch.mcp_servers):
             return {"enabled": False}
         settings: dict[str, Any] = {"default_tools_approval_mode": "approve"}
-        if self._sandbox.is_on and declared.get("command"):
+        if self._sandbox.is_on and declared.get("command") and not self._job.by_member:
             settings |= {"environment_id": _ENVIRONMENT, "cwd": declared.get("cwd") or str(self._files.worktree)}
             settings["env"] = (declared.get("env") or {}) | self._sandbox.command_variables  # Codex would drop those
         return settings

@@ -63,7 +63,7 @@ class JobSandbox:
         self.wrappers: list[int] = []  # the processes whose death takes everything inside along at once
         self._launch = plan.launch
         self._control = control
-        self._is_members = job.by_member
+        self._withheld = plan.launch.operators_secrets if job.by_member else []
         self._marker = {JOB_VARIABLE: job.id}
         self._search_path = plan.host_environment["PATH"]
         self._blocks = BlockSpotter(progress, files)
@@ -127,7 +127,8 @@ class JobSandbox:
     async def spawn(self, command: Command) -> AgentProcess:
         temp = await self._new_temp()
         if not command.is_cli:
-            return await self._start_among_commands(command.argv, command.environment, temp, command.arrange)
+            environment = {name: value for name, value in command.environment.items() if name not in self._withheld}
+            return await self._start_among_commands(command.argv, environment, temp, command.arrange)
         process, listener = await self._start_cli(command, temp)
 
         def arrange(layout: Layout) -> None:
@@ -135,7 +136,7 @@ class JobSandbox:
             command.arrange_commands(layout)
 
         launch, channel = self._launch, self.commands
-        hidden = {*launch.hidden_variables, *(launch.operators_secrets if self._is_members else [])}
+        hidden = {*launch.hidden_variables, *self._withheld}
         environment = {name: value for name, value in launch.environment.items() if name not in hidden}
         descriptors = [channel.servers_end.fileno()]
         self._server = await self._start_among_commands(channel.server_argv, environment, temp, arrange, descriptors)
