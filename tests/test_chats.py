@@ -39,7 +39,7 @@ def with_client(machine, conversation):
 
 @quick_agents
 def test_a_real_parent_delegates_to_the_other_agent_and_is_woken_when_a_job_ends(machine, model, agent):
-    need("claude", "codex", "socat")
+    need("claude", "codex")
     other = "codex" if agent == "claude-code" else "claude-code"
     config = machine.home.config_file  # with an unconfined agent in it, Codex would ask before each start
     config.write_text(config.read_text().replace('sandbox = "none"', 'sandbox = "auto"'))

@@ -84,7 +84,7 @@ def test_review_shows_conflicts_and_risky_files_across_repositories(machine):
 
 
 def test_a_conflict_merges_nothing_and_resolve_hands_it_to_the_session(machine, model):
-    need("claude", "socat")
+    need("claude")
     model.script(Run("echo theirs > README.md"), Say("Changed it."))
     first, second = machine.run("echo ours > README.md"), machine.run("Plant a quince", agent="claude-code")
     message = blocked(machine, first["id"], second["id"])
@@ -103,7 +103,7 @@ def test_a_conflict_merges_nothing_and_resolve_hands_it_to_the_session(machine, 
 
 
 def test_verify_runs_confined_on_the_combined_result_before_the_target_moves(machine, model):
-    need("claude", "socat")
+    need("claude")
     check = f"touch {machine.folder}/escaped; test ! -e a -o ! -e b || {{ echo both-are-there; false; }}"
     model.script(Run("touch b"))
     first = machine.run("touch a", "--verify", check, agent="confined")

@@ -24,7 +24,7 @@ def test_unfinished_git_work_on_either_side_is_refused(machine):
 
 
 def test_conflicts_that_the_agent_left_alone_do_not_land(machine, model):
-    need("claude", "bwrap", "socat")
+    need("claude", "bwrap")
     machine.commit({"crlf": b"a\r\n", "binary": b"a\0", "old": LINES, "gone": "a\n"})
     machine.commit({"dropped": ""})
     model.script(
@@ -136,7 +136,7 @@ def test_an_edit_that_git_was_told_not_to_see_is_never_overwritten(machine, flag
 
 
 def test_resolve_keeps_the_targets_update_of_a_submodule(machine, model):
-    need("claude", "bwrap", "socat")
+    need("claude", "bwrap")
     machine.git("-c", "protocol.file.allow=always", "submodule", "add", machine.make_repo("library"), "lib")
     machine.commit({})
     model.script(Run("echo job > README.md"), Say("."), Run("echo both > README.md"), Say("."))

@@ -61,7 +61,7 @@ def test_dirty_starts_from_what_the_user_sees_and_leaves_their_index_alone(machi
 
 
 def test_a_retained_worktree_takes_a_new_job_with_a_session_of_its_own(machine, model):
-    need("claude", "socat")
+    need("claude")
     model.script(Write("a.txt", "a\n"))
     first = machine.run("Plant a quince", agent="claude-code")
     second = machine.run("cp a.txt b.txt", "--worktree", first["worktree_id"][:-2], cwd=machine.folder)

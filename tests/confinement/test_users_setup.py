@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from coding_jobs.testing import Call, Run, Write
+from coding_jobs.testing import Call, Run, Say, Write
 from tests.support.capabilities import SUBAGENTS, agents_with, only
 from tests.support.machine import write_files
 from tests.support.shell import output_of, recorded, skill
@@ -135,6 +135,16 @@ def test_subagents_and_roles_are_offered(machine, model, agent):
     )
     machine.run("Go", agent=agent)
     assert [words in model.requests[0].text for words in ("about-scout", "about-judge")] == [True, True]
+
+
+@only("opencode")
+def test_opencodes_subagent_has_a_shell_under_the_users_deny_rules(machine, model, agent):
+    write_files(machine.repo, {".opencode/agents/scout.md": skill("scout", "You scout."), **NO_INSTALL[agent]})
+    task = Call("task", {"description": "look", "prompt": "Look", "subagent_type": "scout"})
+    model.script(task, Run("install README.md copy"), Run("date > looked"), Say("Nothing odd."))
+    job = machine.run("Go", agent=agent)
+    assert (machine.changed_files(job), job["usage"]["input_tokens"]) == (["looked"], 5000)
+    assert [tool["name"] for tool in model.requests[1].body["tools"]] == ["bash"]
 
 
 @only("claude-code")

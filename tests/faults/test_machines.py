@@ -215,7 +215,7 @@ def test_a_failover_job_goes_on_when_its_machine_shuts_down_with_the_time_that_i
 
 
 def test_a_real_agent_fails_over_with_its_conversation_and_checkpoints_leave_its_index_and_branch(lab, laptop):
-    need("claude", "bwrap", "socat")
+    need("claude", "bwrap")
     here, there = lab.machine("a").model, lab.machine("b").model
     here.script(Run("echo marmalade | tee notes.txt"), hold := Hold())
     there.script(Run("cat notes.txt > copy.txt"), Say("Carried on."))

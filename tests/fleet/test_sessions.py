@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from coding_jobs.testing import Call, Run, Say, Write
-from tests.support.capabilities import SUBAGENTS, can, only
+from tests.support.capabilities import SUBAGENTS_STEPS, can, only
 from tests.support.machine import write_files
 from tests.support.shell import skill
 from tests.support.waiting import until
@@ -45,7 +45,7 @@ def test_a_resume_goes_on_at_another_worker_and_back_again(fleet, laptop, model,
     assert laptop.committed(second, "pruned.txt") == "yes"
     there = fleet.workers["b"].machine.home
     assert laptop.committed(second, "place.txt") == str(there.worktrees / first["worktree_id"])
-    if can(agent, SUBAGENTS):
+    if can(agent, SUBAGENTS_STEPS):
         assert len(list((there.sessions / first["worktree_id"]).rglob("*-*.jsonl"))) == 2
     assert (second["session_id"], second["warnings"], second["usage"]["input_tokens"]) == (
         first["session_id"],

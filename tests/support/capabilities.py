@@ -7,7 +7,8 @@ COST_CAP = "`--max-cost`"
 CUT_OFF_USAGE = "Counts the tokens of a reply whose command is cut off"
 EFFORT = "`--effort`"
 QUESTIONS = "Asks questions"
-SUBAGENTS = "Own subagents, as labelled steps"
+SUBAGENTS = "Subagents"
+SUBAGENTS_STEPS = "Shows a subagent's steps"
 RESET_TIME = "Tells when a usage limit ends"
 TOOL_LIST = "A role's exact tool list"
 OUTSIDE_EDITS = "Asks for approval of an edit outside the worktree"
@@ -22,7 +23,8 @@ CAPABILITIES = {
     CUT_OFF_USAGE: ("claude-code", "codex", "gemini"),
     EFFORT: ("claude-code", "codex", "opencode"),
     QUESTIONS: ("claude-code", "codex"),
-    SUBAGENTS: ("claude-code", "codex"),
+    SUBAGENTS: ("claude-code", "codex", "opencode"),
+    SUBAGENTS_STEPS: ("claude-code", "codex"),
     RESET_TIME: ("claude-code", "codex"),
     TOOL_LIST: ("claude-code", "opencode", "gemini"),
     OUTSIDE_EDITS: ("claude-code", "codex", "opencode"),

@@ -153,7 +153,7 @@ def test_a_merge_is_of_the_commit_that_was_shown_and_asks_about_a_job_that_faile
 
 
 def test_resolve_says_which_picks_land_first_and_keeps_the_chosen_branch(machine, page):
-    need("claude", "bwrap", "socat")
+    need("claude", "bwrap")
     machine.git("branch", "release")
     machine.model.script(Run("echo second > README.md"), Say("Done."), Run("echo both > README.md"), Say("Done."))
     machine.run("echo first > README.md", "--name", "The first")
@@ -174,7 +174,7 @@ def test_resolve_says_which_picks_land_first_and_keeps_the_chosen_branch(machine
 
 
 def test_an_agent_is_answered_steered_and_asked_to_resolve(machine, page):
-    need("claude", "bwrap", "socat")
+    need("claude", "bwrap")
     model, hold = machine.model, Hold()
     survey = Call("Agent", {"description": "survey", "prompt": "Look", "subagent_type": "general-purpose"})
     answer = f"**Done.** {MARKUP} ![pixel](http://localhost:9/p.png) [run](javascript:alert(1)) [in](/sign-out)"
@@ -223,7 +223,7 @@ def test_an_agent_is_answered_steered_and_asked_to_resolve(machine, page):
 
 
 def test_the_list_groups_filters_searches_and_pages(machine, page):
-    need("claude", "bwrap", "socat")
+    need("claude", "bwrap")
     machine.model.script(Call("mcp__coding_job__delegate", {"task": "The child's part", "agent": "confined"}))
     page.goto(machine.url)
     parent = machine.start("The whole", agent="claude-code")

@@ -4,6 +4,7 @@ import asyncio
 import json
 from dataclasses import replace
 
+from coding_jobs.errors import CodingJobsError
 from coding_jobs.text import one_line
 from coding_jobs_worker.agent_process import AgentGone, AgentProcess, read_text
 from coding_jobs_worker.agents.driver import AgentError, Assignment, Driver
@@ -34,7 +35,7 @@ class Conversation:
             return await self._take_turns()
         except SandboxError as error:
             return failure("sandbox_error", str(error))
-        except AgentError as error:
+        except (AgentError, CodingJobsError) as error:
             return failure("agent_error", f"{name} failed: {self._assignment.progress.brief(str(error), 1000)}")
         except AgentGone:
             for end in (self._process.exited, complaints):

@@ -102,6 +102,8 @@ def _attend(api: Api, options: Json, sources: Sources, as_json: bool) -> int:
         say(jobs[0]["result"])
     if not jobs[1:]:
         tell(outcome(jobs[0]))
+    if jobs[0]["blocked"]:
+        hint(f"Open what it was denied with: coding-jobs allow {jobs[0]['id']}")
     hint(f"See the changes with: coding-jobs diff {jobs[0]['id']}")
     return 130 if interrupted else int(all(job["status"] != "succeeded" for job in jobs))
 
@@ -134,6 +136,8 @@ def batch(
     for number, entry in enumerate(parse_batch(text, file), 1):
         try:
             options = o.for_the_api({**defaults, **entry})
+            if options.get("dirty") and not any(each.get("dirty") for each, _ in jobs):
+                connect()  # as for `start`
             if (place := repr([options.get(name) for name in SOURCE_OPTIONS])) not in known:
                 known[place] = Sources(options, tell)
         except BadInput as error:

@@ -15,7 +15,7 @@ from coding_jobs.text import fix_for_line, line_of_yaml_error
 from coding_jobs.validation import AnyCase, RoleName, Word, did_you_mean, explain, role_name
 
 Origin = Literal["repository", "user", "built-in"]
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?(.*)", re.DOTALL | re.MULTILINE)
+FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?(.*)", re.DOTALL | re.MULTILINE)
 _FORMER_NAMES = {"Agent": ["task"], "Edit": ["multiedit"], "Skill": ["slashcommand"]}
 _KEYS = ("name", "description", "tools", "model", "effort", "agent", "permission_level", "color")
 
@@ -95,7 +95,7 @@ def parse_role(path: str, text: str, origin: Origin) -> Role:
         raise ValueError(text.removeprefix(UNREADABLE))
     if "\ufffd" in text[:4] or "\0" in text:
         raise ValueError("it is not UTF-8 text")
-    if not (match := _FRONT_MATTER.fullmatch(text)):
+    if not (match := FRONT_MATTER.fullmatch(text)):
         raise ValueError("it does not start with front matter between two lines of ---")
     is_claudes = "/.claude/agents/" in path or "agents" in Path(path).parent.parts[-2:]
     fields = _front_matter(match[1], is_claudes)

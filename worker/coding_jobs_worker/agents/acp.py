@@ -11,6 +11,7 @@ from coding_jobs_worker.agents.acp_calls import AcpCalls
 from coding_jobs_worker.agents.acp_setup import AUTH_REQUIRED, AcpSetup
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.json_rpc import JsonRpc, RpcError
+from coding_jobs_worker.agents.prompt_commands import expanded
 from coding_jobs_worker.inbox import Prompt
 from coding_jobs_worker.sandbox import Command
 from coding_jobs_worker.verdict import LOGIN_FAILED, Verdict, failure, reason_for_status
@@ -65,7 +66,7 @@ class AcpDriver:
         await self._assignment.sandbox.commands.prove()
 
     def expand(self, prompt: Prompt) -> Prompt:
-        return replace(prompt, text=self._setup.skills.expanded(prompt.text))
+        return replace(prompt, text=expanded(prompt.text, self._setup.skills))
 
     def _look_for_login_prompt(self, line: bytearray) -> None:
         """Before it speaks ACP, a CLI whose login has lapsed may wait for a person at a terminal."""

@@ -47,6 +47,8 @@ class AcpCalls:
         call["arguments"] = call["arguments"] | (news.get("rawInput") or {})
         if call.get("status") in ("completed", "failed"):
             self._end(self._open.pop(call_id))
+        elif call["kind"] == "think":  # a subagent, which says nothing until it ends
+            self._progress.running_commands.add(call_id)
         self._change.set()
 
     def end_turn(self) -> None:
@@ -87,6 +89,8 @@ class AcpCalls:
         return [self._assignment.files.worktree / place["path"] for place in call.get("locations", [])]
 
     def describe(self, call: Message) -> str:
+        if call["kind"] == "think":
+            return f"Agent {call['title']}"
         if call["kind"] == "execute":
             return f"$ {call['arguments'].get('command', call['title'])}"
         if call["kind"] in ("read", *_EDITS) and (paths := self._paths(call)):

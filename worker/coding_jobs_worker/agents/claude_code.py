@@ -15,6 +15,7 @@ from coding_jobs_worker.agent_process import AgentGone, AgentProcess, Message
 from coding_jobs_worker.agents.claude_code_setup import ClaudeCodeSetup
 from coding_jobs_worker.agents.claude_code_usage import ClaudeCodeUsage
 from coding_jobs_worker.agents.driver import Assignment
+from coding_jobs_worker.agents.prompt_commands import named_by
 from coding_jobs_worker.agents.reach import may_edit
 from coding_jobs_worker.inbox import Prompt
 from coding_jobs_worker.requests import Answer
@@ -123,7 +124,7 @@ class ClaudeCodeDriver:
             self._request("initialize", hooks=hooks.callbacks, **more)
 
     def expand(self, prompt: Prompt) -> Prompt:
-        return replace(prompt, is_command=bool(self._setup.skills.named_by(prompt.text)))
+        return replace(prompt, is_command=bool(named_by(prompt.text, self._setup.skills)))
 
     async def turn(self, prompt: Prompt) -> Verdict:
         """A steer that comes during the final answer gets a result of its own, so results cannot be counted."""

@@ -15,6 +15,7 @@ from coding_jobs_worker.agents.codex_setup import CodexSetup
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.instructions import briefing
 from coding_jobs_worker.agents.json_rpc import JsonRpc, RpcError
+from coding_jobs_worker.agents.prompt_commands import expanded
 from coding_jobs_worker.inbox import Prompt
 from coding_jobs_worker.included_secrets import secrets_among
 from coding_jobs_worker.sandbox import Command
@@ -110,7 +111,7 @@ class CodexDriver:
         return dict(opened)
 
     def expand(self, prompt: Prompt) -> Prompt:
-        return replace(prompt, text=self._setup.skills.expanded(prompt.text))
+        return replace(prompt, text=expanded(prompt.text, self._setup.skills))
 
     async def turn(self, prompt: Prompt) -> Verdict:
         assignment, loop = self._assignment, asyncio.get_running_loop()

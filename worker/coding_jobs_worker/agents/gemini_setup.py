@@ -23,7 +23,7 @@ from coding_jobs_worker.agents.json_rpc import JsonRpc, RpcError
 from coding_jobs_worker.agents.session_files.gemini import CHATS
 from coding_jobs_worker.sandbox import Command
 
-# No subagents, whose steps and tokens ACP does not show, and no plan mode, which the model can leave by itself.
+# No subagents, which it refuses to start over ACP, and no plan mode, which the model can leave by itself.
 _TOOLS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(["read_file", "list_directory"], ("Read",)),
     "grep_search": ("Grep",),

@@ -18,12 +18,12 @@ from coding_jobs_worker.agents.driver import AgentError, Assignment
 from coding_jobs_worker.agents.instructions import Instructions
 from coding_jobs_worker.agents.json_rpc import JsonRpc, RpcError
 from coding_jobs_worker.agents.opencode_plugins import plugins_to_hide
+from coding_jobs_worker.agents.opencode_subagents import subagents
 from coding_jobs_worker.agents.session_files.folder import Folder
 from coding_jobs_worker.agents.session_files.opencode import DATABASE, OpenCodeSession, for_import, read_messages
 from coding_jobs_worker.agents.skills import Places
 from coding_jobs_worker.sandbox import Command
 
-# No `task`: a subagent's permission request never reaches us, and the turn would hang.
 _TOOLS = {
     "read": ("Read",),
     "grep": ("Grep",),
@@ -122,7 +122,8 @@ class OpenCodeSetup(AcpSetup):
                 server["command"], server.get("environment", {})
             )
         self._gather(folder)
-        self._report(instructions=instructions.files, servers=servers)
+        declared = self._subagents(folder)
+        self._report(instructions=instructions.files, servers=servers, subagents=declared)
         if assignment.tools_url:
             milliseconds = int(self._job.timeout * 1000)
             servers[JOB_SERVER] = {
@@ -131,12 +132,13 @@ class OpenCodeSetup(AcpSetup):
                 "oauth": False,
                 "timeout": milliseconds,
             }
+        permissions = self._permissions(list(servers))
         return self._user_config | {
             "instructions": [str(assignment.sandbox.give("instructions.md", text))],
             "shell": str(self._sandbox.commands.shell),
-            "permission": self._permissions(list(servers)),
+            "permission": permissions | ({"task": _kept_patterns("task", self._rules(), "allow")} if declared else {}),
             "mcp": servers,
-            "agent": {"title": {"disable": True}},
+            "agent": {name: {"disable": True} for name in ("title", "general", "explore")} | declared,
             **dict.fromkeys(["snapshot", "formatter", "lsp"], False),  # each runs the worktree's code as the CLI
         }
 
@@ -147,13 +149,22 @@ class OpenCodeSetup(AcpSetup):
         self.skills.gather_skills([*places, *(self._files.user_home / name for name in others)], target)
         self.skills.gather_commands([".opencode/commands", ".opencode/command", user / "commands", user / "command"])
 
+    def _subagents(self, user: Path) -> dict[str, Any]:
+        if self.commands_need_approval or not all(map(self._assignment.allows, ("Agent", "Bash"))):
+            return {}
+        self.skills.gather_subagents([".opencode/agents", ".opencode/agent", user / "agents", user / "agent"])
+        return subagents(self._roles(), self.skills.subagents, _kept_patterns("bash", self._rules(), "allow"))
+
+    def _rules(self) -> list[Any]:
+        found = [json.loads(rule) for each in self._deny_rules for rule in each.rules]
+        return [self._user_config.get("permission") or {}, *found]
+
     def _permissions(self, servers: list[str]) -> dict[str, Any]:
         """The last rule that matches decides. Each tool asks, once, and the driver looks at its paths."""
         tools = self._tools_of_the_role(_TOOLS | (_WEB_TOOLS if self.has_web else {}))
         allowed = ["external_directory", "doom_loop", "todowrite", "invalid", *(f"{name}_*" for name in servers)]
         rules: dict[str, Any] = {"*": "deny", **dict.fromkeys(allowed, "allow")}
-        theirs = [self._user_config.get("permission") or {}]
-        theirs += [json.loads(rule) for each in self._deny_rules for rule in each.rules]
+        theirs = self._rules()
         for tool in tools:
             usual = "allow" if tool in _HARMLESS else "ask"
             ours = _kept_patterns(tool, theirs, usual)
@@ -197,7 +208,9 @@ class OpenCodeSetup(AcpSetup):
                 self._assignment.progress.warn(f"OpenCode has no effort {effort} for this model, so it is ignored.")
 
     def _replies(self, session_id: str) -> list[Message]:
-        statement = "SELECT data FROM message WHERE session_id = ? AND time_created >= ? ORDER BY id"
+        """Its subagents' too."""
+        sessions = "SELECT id FROM session WHERE ? IN (id, parent_id)"
+        statement = f"SELECT data FROM message WHERE session_id IN ({sessions}) AND time_created >= ? ORDER BY id"
         messages = [json.loads(row["data"]) for row in query(self._database, statement, session_id, self._started_ms)]
         return [message for message in messages if message["role"] == "assistant"]
 

@@ -1,27 +1,18 @@
 """The user's and the repository's skills, commands and subagents, gathered where a job's CLI finds them."""
 
 import os
-import re
-import shlex
 import shutil
-import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from coding_jobs.confinement.secrets import looks_like_key_file
 from coding_jobs.disk import remove_folder
-from coding_jobs.errors import Refused
-from coding_jobs.text import read_user_file
 from coding_jobs_worker.agents.users_files import UsersFiles
 from coding_jobs_worker.sandbox.files import JobFiles
 
-_SKILL = "SKILL.md"
+SKILL = "SKILL.md"
 _DEEPEST = 4
-_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n.*?^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
-_NAME = re.compile(r"""^name:[ \t"']*([\w:-]+)""", re.MULTILINE)
-_PLACEHOLDER = re.compile(r"\$ARGUMENTS|\{\{args\}\}|\$([1-9])\b")
-_INLINE_COMMAND = re.compile(r"!`[^`]+`|!\{.+\}")
 Places = Sequence[Path | str]  # a folder of the user's, or one in each repository; the first to have a name wins
 
 
@@ -33,7 +24,7 @@ def _entries(folder: Path) -> list[Path]:
 
 def _skills_in(folder: Path, depth: int = 1) -> Iterator[Path]:
     for entry in filter(os.path.isdir, _entries(folder)):
-        if os.path.isfile(entry / _SKILL):
+        if os.path.isfile(entry / SKILL):
             yield entry
         elif depth < _DEEPEST and entry.name != "node_modules":
             yield from _skills_in(entry, depth + 1)
@@ -79,9 +70,9 @@ class Skills:
                     self._files.lent += [file for file in _entries(skill) if file.is_symlink()]
                     with suppress(FileExistsError):
                         (target / skill.name).symlink_to(skill.resolve())
-                elif self._may_copy(skill / _SKILL, None):
+                elif self._may_copy(skill / SKILL, None):
                     self._copy(skill, target / skill.name, skill.resolve())
-                if (target / skill.name / _SKILL).exists():
+                if (target / skill.name / SKILL).exists():
                     self.skills[skill.name] = target / skill.name
 
     def lend(self, folder: Path) -> bool:
@@ -105,7 +96,7 @@ class Skills:
 
     def _copy(self, folder: Path, target: Path, skill: Path, depth: int = 0) -> None:
         target.mkdir(parents=True, exist_ok=True)
-        for entry in _entries(folder) if self._is_narrow(folder) else [folder / _SKILL]:
+        for entry in _entries(folder) if self._is_narrow(folder) else [folder / SKILL]:
             if os.path.isdir(entry) and depth < 2 * _DEEPEST:
                 self._copy(entry, target / entry.name, skill, depth + 1)
             elif self._may_copy(entry, skill if self._is_narrow(skill) else None):
@@ -148,46 +139,3 @@ class Skills:
     def names_of(self, plugin: Path) -> Iterator[str]:
         yield from (skill.name for skill in _skills_in(plugin / "skills"))
         yield from (file.stem for file in _files_in(plugin / "commands"))
-
-    def named_by(self, prompt: str) -> str | None:
-        """The command or skill that its first word names."""
-        if not (word := re.match(r"\s*/([\w:./-]+)(?=\s|$)", prompt)):
-            return None
-        for name in (word[1], word[1].replace("/", ":"), word[1].removeprefix("prompts:")):
-            if name in {*self.skills, *self.commands, *self.expandable}:
-                return name
-        declared = {name[1]: key for key, at in self.skills.items() if (name := _NAME.search(_text(at / _SKILL)))}
-        return declared.get(word[1])
-
-    def expanded(self, prompt: str) -> str:
-        """For a CLI that does so only at its terminal."""
-        if not (name := self.named_by(prompt)):
-            return prompt
-        arguments = "".join(prompt.split(maxsplit=1)[1:]).strip()
-        if name not in self.commands:
-            text = _FRONT_MATTER.sub("", _text(self.skills[name] / _SKILL))
-            body = f"Follow the skill {name}, whose files are in {self.skills[name]}:\n\n{text.strip()}"
-        elif (file := self.commands[name]).suffix == ".toml":
-            try:
-                body = str(tomllib.loads(_text(file))["prompt"])
-            except (tomllib.TOMLDecodeError, KeyError):
-                raise Refused(f"The command in {file} has no prompt, or is not valid TOML; fix it.") from None
-        else:
-            body = _FRONT_MATTER.sub("", _text(file))
-        return _filled(body.strip(), arguments)
-
-
-def _text(path: Path) -> str:
-    return read_user_file(path) or ""
-
-
-def _filled(body: str, arguments: str) -> str:
-    try:
-        words = shlex.split(arguments)
-    except ValueError:
-        words = arguments.split()
-    text = _PLACEHOLDER.sub(lambda found: "".join(words[int(found[1]) - 1 :][:1]) if found[1] else arguments, body)
-    text += f"\n\n{arguments}" if arguments and not re.search(r"\$ARGUMENTS|\{\{args\}\}|\$1\b", body) else ""
-    if _INLINE_COMMAND.search(body):
-        text += "\n\nFirst run each command that is marked with ! above, and read its output as standing in its place."
-    return text
