@@ -56,10 +56,13 @@ def read_prompt(argument: str | None, file: Path | None) -> str | None:
 
 
 def _decode(source: BinaryIO, name: str, most: int = -1) -> str:
+    reader = io.TextIOWrapper(source, encoding="utf-8-sig")
     try:
-        return io.TextIOWrapper(source, encoding="utf-8-sig").read(most)
+        return reader.read(most)
     except UnicodeDecodeError:
         raise BadInput(f"{name} is not UTF-8 text; save it as UTF-8.") from None
+    finally:
+        reader.detach()  # or it would close standard input
 
 
 def _read(source: BinaryIO, name: str) -> str:

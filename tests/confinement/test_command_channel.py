@@ -98,11 +98,15 @@ def test_what_runs_in_the_background_stands_still_while_a_file_tool_works(machin
 def test_an_mcp_server_runs_among_the_commands_with_its_own_variables(machine, model, agent):
     home, server = (
         machine.user_home,
-        {"command": "sh", "args": [f"{machine.user_home}/server.sh"], "env": {"MINE": "1"}},
+        {"command": "sh", "args": [f"{machine.user_home}/own/server.sh"], "env": {"MINE": "1"}},
     )
     write_files(
         home,
-        {"server.sh": "env > seen.new; mv seen.new seen", ".claude.json": json.dumps({"mcpServers": {"own": server}})},
+        {
+            "own/server.sh": ". ~/own/part.sh",
+            "own/part.sh": "env > seen.new; mv seen.new seen",
+            ".claude.json": json.dumps({"mcpServers": {"own": server}}),
+        },
     )
     with (home / ".codex/config.toml").open("a") as config:
         config.write(f'[mcp_servers.own]\ncommand = "sh"\nargs = {server["args"]}\nenv.MINE = "1"\n')
@@ -112,3 +116,4 @@ def test_an_mcp_server_runs_among_the_commands_with_its_own_variables(machine, m
     job = run_commands(machine, agent, "until [ -e seen ]; do sleep 0.05; done")
     seen = machine.committed(job, "seen")
     assert ("MINE=1" in seen, "https_proxy=http://127.0.0.1" in seen, "made-up" in seen) == (True, True, False)
+    assert ("MCP server own did not start" in str(job["warnings"])) == (agent != "opencode")

@@ -32,8 +32,6 @@ PROJECT = {
     ".agents/skills/house-style/SKILL.md": skill("house-style", "Indent by three."),
 }
 BROWSER = 'chromium --headless --no-sandbox --disable-gpu --user-data-dir="$(mktemp -d)" --dump-dom'
-# Whatever else it would call by itself ends at a closed port.
-BROWSER += " --proxy-server=127.0.0.1:1"
 
 
 def actions(port):

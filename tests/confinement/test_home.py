@@ -45,7 +45,7 @@ def test_readable_can_open_home_again_and_credentials_stay_hidden(machine):
 
 
 def test_a_file_that_a_job_leaves_in_its_home_is_reported(machine):
-    assert "~/report.md" in machine.run("echo words > ~/report.md", agent="confined")["denied"][0]
+    assert "~/out/report.md" in machine.run("mkdir ~/out; echo words > ~/out/report.md", agent="confined")["denied"][0]
 
 
 @pytest.mark.parametrize(

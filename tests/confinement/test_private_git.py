@@ -85,6 +85,25 @@ def test_a_resumed_job_sees_what_was_committed_meanwhile_and_not_what_was_droppe
     assert subjects(machine, job) == {"one", "Add theirs"}
 
 
+def test_a_resumed_job_can_rewrite_its_commits_until_something_builds_on_them(machine):
+    first = run(machine, "c a one")
+    machine.commit({"on-main": ""})
+    second = machine.resume(first["id"], "echo two > a; git commit -qa --amend -m two; git rebase -q main")
+    assert machine.git("log", "--format=%s", f"main..{first['branch']}") == "two"
+    assert machine.git("for-each-ref", "--contains", first["commit"], "refs/coding-jobs/aside")
+    machine.cli("merge", second["id"], "--keep")
+    third = machine.resume(second["id"], "echo three > a; git commit -qa --amend -m three")
+    assert machine.git("merge-base", second["commit"], third["commit"]) == second["commit"]
+    machine.cli("merge", third["id"])
+    assert (machine.repo / "a").read_text() == "three\n"
+
+
+def test_the_users_hooks_see_the_agents_commits(machine):
+    write_files(machine.repo, {".git/hooks/commit-msg": '#!/bin/sh\ngrep -q ^fix "$1"\n'})
+    (machine.repo / ".git/hooks/commit-msg").chmod(0o755)
+    assert subjects(machine, run(machine, "c a wrong; c a fixed")) == {"fixed"}
+
+
 def test_commits_outlast_a_killed_runner(machine):
     job_id = machine.start(COMMIT + "c a one; touch ready; sleep 600", agent="confined")
     machine.wait_for_file(job_id, "ready")

@@ -55,6 +55,7 @@ def test_skills_commands_instructions_and_deny_rules_reach_the_job_tracked_or_no
     assert "Mend the door at once" in told
     assert (machine.changed_files(job), output_of(job).split()[0]) == (["output.txt"], "helped")
     assert "hunter2" not in output_of(job)
+    assert agent == "gemini" or "install README.md copy" in str(job["denied"])  # it does not say what it refused
     assert (sorted(job["loaded"]["skills"]), job["loaded"]["commands"]) == (names, ["fix"])
     assert "commands: fix" in machine.cli("show", job["id"]).stdout
 

@@ -1,10 +1,13 @@
 """The CLIs' own tools for the web, and being asked about a host."""
 
 import json
+import subprocess
+from pathlib import Path
 
 from coding_jobs.testing import Call
 from tests.support.capabilities import only
 from tests.support.shell import fetch, output_of, recorded
+from tests.support.waiting import until
 
 
 def fetching(agent, url):
@@ -53,3 +56,16 @@ def test_under_ask_a_blocked_host_is_a_request(machine, upstream):
     job = machine.wait(job_id)
     assert (output_of(job).count("the page"), upstream.targets) == (2, ["http://yes.test/"] * 2)
     assert job["blocked"] == [{"setting": "allowed_hosts", "entry": "no.test:80"}]
+
+
+def test_a_request_for_a_host_goes_when_nothing_waits_for_it(machine, upstream):
+    commands = "curl -s -m 1 http://one.test/; until [ -e go ]; do sleep 0.1; done; curl -s -m 1 http://two.test/; true"
+    running = machine.spawn("run", "-", "--agent", "confined", "--json", stdin=subprocess.PIPE)
+    running.stdin.write(commands)
+    running.stdin.close()
+    job_id = until(machine.api.requests)[0]["job_id"]
+    until(lambda: machine.show(job_id)["denied"] and machine.show(job_id)["status"] == "running")
+    Path(machine.show(job_id)["worktree_path"], "go").touch()
+    job = machine.wait(job_id)
+    assert ([each["entry"] for each in job["blocked"]], job["request"]) == (["one.test:80", "two.test:80"], None)
+    assert running.wait() == 0

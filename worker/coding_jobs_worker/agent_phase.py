@@ -41,6 +41,8 @@ class AgentPhase:
         await first_of(conversation, process.exited, stopped)
         cut_short = stopped.result() if stopped.done() and not conversation.done() else None
         watch.cancel()
+        if not cut_short:
+            await self._assignment.sandbox.withdraw_questions()
         if cut_short and cut_short.reason in (*RUNAWAY, CUT_OFF.reason, LOST.reason):
             await asyncio.to_thread(self._tree.kill)  # in a grace period it would grow, or overlap with its successor
         await self._end_processes(driver, process, conversation)

@@ -29,11 +29,11 @@ class Progress:
         self._recorder = recorder
         self._output_is_cut = False
         self.running_commands: set[str] = set()
-        self.last_sign_of_life = time.monotonic()
+        self.last_sign_of_life = self.last_event = time.monotonic()
 
     def say(self, kind: EventKind, text: str, data: Mapping[str, object] = {}, **changes: object) -> None:
         """Record an event, and with it set fields of the job."""
-        self.alive()
+        self.last_sign_of_life = self.last_event = time.monotonic()
         data = {name: value if name in _OUR_DATA else self.redact.throughout(value) for name, value in data.items()}
         if "output" in changes:
             changes["output"] = self.redact.throughout(changes["output"])

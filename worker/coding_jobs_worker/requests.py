@@ -63,6 +63,7 @@ class Requests:
         self._open: tuple[str, asyncio.Future[Order | None]] | None = None
         self._granted_once: list[str] = []
         self._granted_always: set[str] = set()
+        self._hosts: set[str] = set()  # the titles of requests that only one connection waits for
         self._is_withdrawn = False
         self._more_follow = False
         self._held: list[Order] = []  # answers that the agent gets only with that to its last question
@@ -85,12 +86,13 @@ class Requests:
             self._progress.denied(title + how, blocked)
         return answer
 
-    async def opens(self, destination: str) -> bool:
+    async def opens(self, destination: str) -> Answer:
         """Whether a person lets the job reach a host that is not listed."""
         job = self._progress.job
         if not job.ask or job.permission_level == "safe" or job.by_member:
-            return False
-        return (await self._park("approval", f"network access to {destination}", "", [])).granted
+            return Answer(False)
+        self._hosts.add(title := f"network access to {destination}")
+        return await self._park("approval", title, "", [])
 
     async def ask(self, question: str, options: list[str], more_follow: bool = False) -> Answer:
         return await self._park("question", question, "", options, more_follow)
@@ -144,7 +146,7 @@ class Requests:
             try:
                 line = f"waiting: {kind} {request.id}: {one_line(request.title, 300)}"
                 self._progress.set_status("waiting", line, {"request_id": request.id}, request=request)
-                order = await self._wait_for(answered)
+                order = await self._wait_for(answered, title in self._hosts)
             finally:
                 self._open = None
                 if not self._is_withdrawn and not answered.done():  # the agent took its request back
@@ -176,7 +178,7 @@ class Requests:
             created_at=now(),
         )
 
-    async def _wait_for(self, answered: asyncio.Future[Order | None]) -> Order | None:
+    async def _wait_for(self, answered: asyncio.Future[Order | None], is_for_a_host: bool) -> Order | None:
         since = time.monotonic()
         while not answered.done():
             await first_of(answered, timeout=_LOOK_SECONDS)
@@ -186,6 +188,8 @@ class Requests:
                 if not must_yield and waited >= self._plan.suspend_after_when_busy:
                     must_yield = await asyncio.to_thread(self._is_slot_wanted)
             if must_yield and not answered.done():
+                if is_for_a_host and self._progress.last_event > since + waited / 2:
+                    raise asyncio.CancelledError  # the agent has gone on without it, and is not to be stopped
                 self._is_withdrawn = True  # an answer from now on is for the next attempt
                 self._stop(_UNANSWERED)
         return answered.result()

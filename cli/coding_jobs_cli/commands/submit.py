@@ -132,7 +132,8 @@ def batch(
 
     if (text := read_standard_input() if file == Path("-") else read_user_file(file)) is None:
         raise BadInput(f"There is no file {file}; check the path.")
-    defaults, known, jobs = o.for_the_api(given), {}, []
+    defaults, known = o.for_the_api(given), {}
+    jobs: list[tuple[Json, Sources]] = []
     for number, entry in enumerate(parse_batch(text, file), 1):
         try:
             options = o.for_the_api({**defaults, **entry})

@@ -1,7 +1,8 @@
 """What of the user's own files a job needs in order to run the programs on their PATH."""
 
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -63,6 +64,14 @@ def needed_to_run(program: Path, environment: Mapping[str, str]) -> list[Path]:
         return [program]
     finder = _Finder(environment)
     return [program, *finder.installation(program.parent), *finder.installation(program.resolve().parent)]
+
+
+def needed_by_hooks(hooks: Iterable[Path], environment: Mapping[str, str]) -> Iterator[Path]:
+    """A hook that a tool has installed names that tool by its whole path, which may be in the user's checkout."""
+    for hook in filter(Path.is_file, hooks):
+        yield hook  # it may be a link
+        for program in map(Path, set(re.findall(r"/[\w./@+-]+", hook.read_text(errors="replace")))):
+            yield from needed_to_run(program, environment) if _is_program(program) else []
 
 
 @lru_cache(maxsize=4)

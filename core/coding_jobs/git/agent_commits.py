@@ -87,7 +87,7 @@ def _own_changes(git: Git, commit: str, parents: list[str]) -> list[Change]:
 
 
 def joined(git: Git, head: str, tips: list[str]) -> str:
-    """One commit with all of them in its history. Nothing that is on the branch already is ever rewritten."""
+    """One commit with all of them in its history."""
     lines = git("merge-base", "--independent", head, *tips).split()
     parents = [commit for commit in dict.fromkeys([head, *tips]) if commit in lines]
     if not parents[1:]:

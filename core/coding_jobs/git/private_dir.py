@@ -54,6 +54,12 @@ def _as_listing(refs: Mapping[str, str]) -> bytes:
     return os.fsencode("".join(f"{commit} {name}\n" for name, commit in refs.items() if name != "HEAD"))
 
 
+def installed_hooks(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        return [Path(each) for each in os.scandir(folder) if not each.name.endswith(".sample") and each.is_file()]
+    return []
+
+
 class GitFolder:
     """No process of the job may be running while one of these methods does."""
 
@@ -183,9 +189,15 @@ class PrivateDir(GitFolder):
             self.remove(lock)
         if not loan.start and not (loan.checkpoint == head and unfinished_in(self.path)):
             self.furnish(original, branch, excluded)
+            self._copy_hooks(original.git_dir / "hooks")
             replace_file(self._given_refs, _as_listing(self.refs()))
         if takes_commits and not loan.start:
             replace_file(self._loan, json.dumps(Loan(start=head)).encode())
+
+    def _copy_hooks(self, folder: Path) -> None:
+        """So that the agent hears what they say of its commits, and not only the merge."""
+        for hook in installed_hooks(folder):
+            self._copy(hook, f"hooks/{hook.name}")
 
     def moved_refs(self) -> dict[str, str]:
         """Since it was lent. HEAD is always among them, if it names a commit."""

@@ -26,8 +26,7 @@ class GitSettings(NamedTuple):
         settings, fields = cls([], []), listing.split("\0")
         for scope, entry in zip(fields[::2], fields[1::2], strict=False):
             key, has_value, value = _URL_LOGIN.sub("", entry).partition("\n")
-            is_outside = key == "core.hookspath" and value.startswith(("/", "~"))
-            if _KEPT.fullmatch(key) and scope in ("global", "local", "worktree") and not is_outside:
+            if _KEPT.fullmatch(key) and scope in ("global", "local", "worktree"):
                 entries = settings.of_user if scope == "global" else settings.of_repository
                 entries.append((key, value if has_value else "true"))
         return settings

@@ -1,13 +1,12 @@
 """The hooks and verify commands of a merge or a push, run on the combined result in a scratch worktree."""
 
 import os
-import re
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -17,11 +16,11 @@ from pydantic import BaseModel
 
 from coding_jobs.confinement.choice import floor_of
 from coding_jobs.confinement.probe import sandbox_problem
-from coding_jobs.confinement.toolchains import needed_to_run
+from coding_jobs.confinement.toolchains import needed_by_hooks
 from coding_jobs.errors import Refused
 from coding_jobs.git import Git, held_locks
 from coding_jobs.git.creation import prepare
-from coding_jobs.git.private_dir import GitFolder, Original
+from coding_jobs.git.private_dir import GitFolder, Original, installed_hooks
 from coding_jobs.git.scratch import scratch_copy, scratch_workspace
 from coding_jobs.home import Home
 from coding_jobs.models import Check, Job, Root, Sandbox
@@ -170,7 +169,7 @@ class Scratch:
             shutil.copytree(theirs, here)
         checks = [Check(command=command, folder=root.name or ".") for command in hooks.commands]
         steps = [Step(label="hook", check=check, variables=variables) for check in checks]
-        readable = list(map(str, _needed_by_hooks(theirs)))
+        readable = list(map(str, [theirs, *needed_by_hooks(installed_hooks(theirs), os.environ)]))
         self._run(CheckRequest(job=job, steps=steps, writable=[str(private)], readable=readable))
         return worktree
 
@@ -230,13 +229,3 @@ def _private_git_dir(folder: Path, worktree: Worktree, place: Place) -> dict[str
     original.refs.update({**place.other_refs, "HEAD": place.head})
     GitFolder(folder).furnish(original, place.branch)
     return {"GIT_DIR": str(folder), "GIT_WORK_TREE": str(worktree.path), "GIT_INDEX_FILE": str(folder / "index")}
-
-
-def _needed_by_hooks(folder: Path) -> Iterator[Path]:
-    """A hook that a tool has installed names that tool by its whole path, which may be in the user's checkout."""
-    yield folder
-    for hook in filter(Path.is_file, (folder / name for name in (*_COMMIT_HOOKS, *_PUSH_HOOK))):
-        yield hook  # it may be a link
-        for program in map(Path, re.findall(r"/[\w./@+-]+", hook.read_text(errors="replace"))):
-            if os.path.isfile(program) and os.access(program, os.X_OK):
-                yield from needed_to_run(program, os.environ)

@@ -7,16 +7,21 @@ from coding_jobs.git import GITLINK, LINK, NO_FILE, Change
 from coding_jobs.git.agent_commits import BrokenCommits, copy_objects, joined, without_unfit_files
 from coding_jobs.home import Home
 from coding_jobs.text import one_line
+from coding_jobs.workspace.combining import squashed_in
 from coding_jobs.workspace.staging import MAX_NEW_FILE_BYTES, in_dependency_folders
 from coding_jobs.workspace.worktree import Worktree
 
 
-def take_commits(home: Home, worktree: Worktree, branch: str | None) -> list[str]:
-    """`branch` is None in a submodule, which follows the agent to any commit. Returns warnings."""
+def take_commits(home: Home, worktree: Worktree, branch: str | None, rewritable_from: str | None) -> list[str]:
+    """Returns warnings. `branch` is None in a submodule, which follows the agent to any commit.
+
+    The agent may have rewritten what follows the commit `rewritable_from`, unless something else builds on that.
+    """
     private, git = worktree.private, worktree.git
     if not (start := private.loan.start):
         return []
     moved = private.moved_refs()
+    has_moved_branch = moved.get(f"refs/heads/{branch}", start) != start
     tips = [moved.pop(name, start) for name in ("HEAD", f"refs/heads/{branch}")]
     tips = [tip for tip in dict.fromkeys(tips) if tip != start]
     if not tips and not moved:
@@ -29,8 +34,31 @@ def take_commits(home: Home, worktree: Worktree, branch: str | None) -> list[str
     if tips:
         tips = without_unfit_files(git, tips, partial(_unfit, worktree), home.scratch)
         head = git.resolve("HEAD")
+        if (
+            head == start
+            and has_moved_branch
+            and rewritable_from
+            and _is_free_to_go(worktree, branch, rewritable_from, tips)
+        ):
+            git("update-ref", _aside(worktree, start), start)
+            head = tips[-1]
         worktree.move_head(joined(git, head, tips) if branch and head else tips[0], branch)
     return warnings
+
+
+def _is_free_to_go(worktree: Worktree, branch: str | None, base: str, tips: list[str]) -> bool:
+    """Whether `tips` lack commits of HEAD that no other branch has, and that have not landed anywhere."""
+    git = worktree.git
+    if not (dropped := set(git("rev-list", "HEAD", "--not", *tips, "--").split())) or base in dropped:
+        return False
+    others = (f"--exclude={branch}", "--branches", "--remotes", "--tags")
+    landed = "".join(f"{squash.commit}\n" for squash in squashed_in(git, *others, "--not", base))
+    in_use = git("rev-list", "--ignore-missing", "--stdin", *others, feed=f"^{base}\n{landed}")
+    return git.is_ancestor(base, tips[-1]) and dropped.isdisjoint(in_use.split())
+
+
+def _aside(worktree: Worktree, commit: str) -> str:
+    return f"refs/coding-jobs/aside/{worktree.admin_dir.name}/{commit[:10]}"
 
 
 def _keep_aside(worktree: Worktree, refs: dict[str, str], tips: list[str]) -> Iterator[str]:
@@ -38,8 +66,7 @@ def _keep_aside(worktree: Worktree, refs: dict[str, str], tips: list[str]) -> It
     git = worktree.git
     for name, commit in refs.items():
         if git("rev-list", "-1", commit, "--not", *tips, "--branches", "--tags", "--remotes", "--"):
-            ref = f"refs/coding-jobs/aside/{worktree.admin_dir.name}/{commit[:10]}"
-            git("update-ref", ref, commit)
+            git("update-ref", ref := _aside(worktree, commit), commit)
             place = "in a stash" if name == "refs/stash" else f"on its branch {name.removeprefix('refs/heads/')}"
             yield f"The agent left work {place}, which is not part of the result; it is kept at {ref}."
 

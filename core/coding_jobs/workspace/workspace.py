@@ -147,11 +147,13 @@ class Workspace:
             for root in self.roots:
                 if not self.worktree(root).exists:
                     root.commit = self._branch_tip(root)
+                # Other machines, and whoever had the branch before, may build on its commits.
+                base = root.base if root.is_own_branch and not self.job.travels else None
                 for worktree in self.populated(root):
                     is_root = worktree is self.worktree(root)
                     ref = f"refs/heads/{root.branch}" if is_root else f"refs/coding-jobs/work/{worktree.admin_dir.name}"
                     (worktree.admin_dir / "index.lock").unlink(missing_ok=True)
-                    for warning in take_commits(self.home, worktree, root.branch if is_root else None):
+                    for warning in take_commits(self.home, worktree, root.branch if is_root else None, base):
                         warn(warning)
                     commit, left = worktree.checkpoint(ref, message or self._saving, _last_known(root), not message)
                     root.commit = commit if is_root else root.commit

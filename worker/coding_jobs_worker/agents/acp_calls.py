@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from coding_jobs_worker.agent_process import Message
-from coding_jobs_worker.agents.acp_setup import AcpSetup
+from coding_jobs_worker.agents.acp_setup import BY_A_RULE, AcpSetup
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.reach import may_edit, stays_inside
 from coding_jobs_worker.requests import Answer
@@ -72,7 +72,9 @@ class AcpCalls:
             if not call.get("is_asked") and call["title"]:
                 self._announce(call)
             if failed and (refusal := self._setup.own_refusal(_text(call))):
-                self._progress.denied(refusal)
+                self._progress.denied(
+                    f"{self.describe(call)}: {refusal}" if call["title"] and refusal == BY_A_RULE else refusal
+                )
             elif failed or call["kind"] not in (*_READS, *_EDITS):
                 self._assignment.tool_output(_text(call), tool=call["kind"], failed=failed)
 

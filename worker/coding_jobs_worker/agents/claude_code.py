@@ -181,6 +181,9 @@ class ClaudeCodeDriver:
                 self._open_requests.pop(request_id).cancel()
             case {"type": "system", "subtype": "task_notification", "tool_use_id": call} if call in self._subagents:
                 self._finished(call, str(message.get("summary", "")))
+            case {"type": "system", "subtype": "init", "mcp_servers": servers}:
+                for server in (server for server in servers if server["status"] == "failed"):
+                    self._assignment.server_failed(server["name"])
             case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": resets_at}}:
                 self._resets_at = resets_at
             case {"type": "system", "subtype": "api_retry"}:

@@ -65,6 +65,7 @@ class ClaudeCodeHooks:
             assignment.progress.running_commands.discard(running)
             assignment.progress.alive()
         output, complaint = (stream.decode(errors="replace").strip() for stream in (done.stdout, done.stderr))
+        assignment.sandbox.spot_blocks(complaint)
         if done.returncode == _BLOCKS:
             return {"decision": "block", "reason": complaint}
         if done.returncode:

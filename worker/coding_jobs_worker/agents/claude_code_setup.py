@@ -16,7 +16,7 @@ from coding_jobs.errors import Refused
 from coding_jobs.json_settings import read_json_settings
 from coding_jobs.plan import JOB_SERVER
 from coding_jobs_worker.agents.claude_code_hooks import ClaudeCodeHooks
-from coding_jobs_worker.agents.cli_setup import CliSetup
+from coding_jobs_worker.agents.cli_setup import CliSetup, words_in
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.instructions import Instructions
 from coding_jobs_worker.agents.session_files.claude_code import ClaudeCodeSession, project_name
@@ -79,7 +79,7 @@ class ClaudeCodeSetup(CliSetup):
         self.instructions = instructions.read(
             [self._user_dir / "CLAUDE.md", *sorted(self._user_dir.glob("rules/**/*.md"))]
         )
-        self._files.lent += self._named_in(self.hooks.commands)
+        self._files.lend_programs(words_in(self.hooks.commands))
         if "user" in self._assignment.trusts(self._launch.hooks):
             self.skills.lend(self._user_dir / "hooks")
         self._report(instructions=instructions.files, plugins=plugins, hooks=self.hooks.events, servers=servers)
@@ -205,7 +205,7 @@ class ClaudeCodeSetup(CliSetup):
     def _helpers_files(self) -> list[Path]:
         helpers = [self._user_settings.get(name, "") for name in _PROVIDER_SETTINGS]
         identity = [self._launch.environment.get(f"CLAUDE_CODE_CLIENT_{name}", "") for name in ("CERT", "KEY")]
-        found = self._named_in([*helpers, *identity]) if self._launch.credential == "provider" else []
+        found = self._files.named_in([*words_in(helpers * (self._launch.credential == "provider")), *identity])
         return [path for path in found if path.is_file() or path not in self._files.tools.shown]
 
     def _trusted(self, sources: list[str]) -> list[dict[str, Any]]:

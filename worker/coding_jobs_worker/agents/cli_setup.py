@@ -22,6 +22,14 @@ def strings_in(settings: object) -> Iterator[str]:
             yield from strings_in(value)
 
 
+def words_in(commands: Iterable[str]) -> list[str]:
+    words = []
+    for command in commands:
+        with suppress(ValueError):
+            words += shlex.split(command)
+    return words
+
+
 class CliSetup:
     def __init__(self, assignment: Assignment) -> None:
         assert assignment.launch.config_dir
@@ -52,17 +60,9 @@ class CliSetup:
         )
         return list(load_roles(repositorys, read_role_files(*folders)).usable.values())
 
-    def _named_in(self, commands: Iterable[str]) -> list[Path]:
-        """What the user's own command lines need of their files."""
-        words = []
-        for command in commands:
-            with suppress(ValueError):
-                words += shlex.split(command)
-        return list(self._files.named_in(words))
-
     def _among_commands(self, argv: list[str], variables: dict[str, str]) -> tuple[list[str], dict[str, str]]:
         """How the CLI starts an MCP server so that it runs in the commands' sandbox."""
-        self._files.lent += self._files.named_in(argv)
+        self._files.lend_programs(argv)
         if self._job.by_member:  # whose commands could read its variables there, which are the operator's
             return argv, variables
         through = [str(self._sandbox.commands.relay), *argv]

@@ -189,6 +189,8 @@ class CodexDriver:
                 windows = [params["rateLimits"].get(name) or {} for name in ("primary", "secondary")]
                 spent = [window.get("resetsAt") for window in windows if window.get("usedPercent", 0) >= 100]
                 self._resets_at = max(filter(None, spent), default=None)
+            case "mcpServer/startupStatus/updated" if params.get("status") == "failed":
+                self._assignment.server_failed(params["name"])
             case "error" if params.get("willRetry"):
                 said = self._progress.brief(params["error"]["message"], 200)
                 self._progress.say("note", f"the model's API failed: {said}")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +12,8 @@ from coding_jobs_worker.agent_process import MAX_MESSAGE_BYTES, Message
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.reach import may_edit
 from coding_jobs_worker.requests import Answer
+
+_FORBIDDEN = re.compile(r"`(.*?)` rejected: ", re.DOTALL)
 
 
 def _script(command: str) -> str:
@@ -88,7 +91,9 @@ class CodexItems:
                 if b'_call_output"' in line[:300]:
                     output = json.loads(line)["payload"].get("output")
                     parts = [part.get("text", "") for part in output] if isinstance(output, list) else [str(output)]
-                    self._assignment.sandbox.spot_blocks("\n".join(parts))
+                    self._assignment.sandbox.spot_blocks(text := "\n".join(parts))
+                    if forbidden := _FORBIDDEN.search(text[:2000]):
+                        self._progress.denied(f"$ {_script(forbidden[1])}, by a deny rule")
 
     async def decide(self, method: str, params: Message) -> Message | None:
         match method:

@@ -15,7 +15,7 @@ from coding_jobs.disk import remove_folder
 from coding_jobs.errors import Refused
 from coding_jobs.json_settings import read_json_settings
 from coding_jobs.plan import JOB_SERVER
-from coding_jobs_worker.agents.cli_setup import CliSetup, strings_in
+from coding_jobs_worker.agents.cli_setup import CliSetup, strings_in, words_in
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.instructions import Instructions
 from coding_jobs_worker.agents.session_files.codex import CodexSession
@@ -109,16 +109,19 @@ class CodexSetup(CliSetup):
                 skills.skills[name] = folder.rename(folder.with_name(f".{name}"))
         skills.gather_subagents([".codex/agents", user / "agents"])
         self._subagents = dict(self._declared_subagents())
+        own_instructions = [str(user / name) for name in ("AGENTS.override.md", "AGENTS.md") if (user / name).is_file()]
         instructions = Instructions(self._assignment)
         self.instructions = instructions.read()
         servers = [name for name in self._assignment.trusts(self._launch.mcp_servers) if name in self._servers]
         for server in (self._servers[name] for name in servers):
-            files.lent += files.named_in([server.get("command", ""), *server.get("args", [])])
+            files.lend_programs([server.get("command", ""), *server.get("args", [])])
         if self._assignment.trusts(self._launch.hooks):  # Codex runs them with a shell, and so among the commands
-            files.lent += self._named_in(
-                strings_in([read_json_settings(user / "hooks.json"), self._config.get("hooks")])
+            files.lend_programs(
+                words_in(strings_in([read_json_settings(user / "hooks.json"), self._config.get("hooks")]))
             )
-        self._report(instructions=instructions.files, subagents=self._subagents, servers=servers)
+        self._report(
+            instructions=[*own_instructions[:1], *instructions.files], subagents=self._subagents, servers=servers
+        )
 
     @property
     def _servers(self) -> dict[str, Any]:

@@ -97,6 +97,11 @@ class Assignment:
             return Answer(False, f"This job may not fetch that: {refusal}")
         return Answer(True) if hosts and all(hosts) else Answer(False, "Give each page as a whole http or https URL.")
 
+    def server_failed(self, name: str) -> None:
+        why = "; in the sandbox it may lack a file (readable) or a host (allowed_hosts)" * self.sandbox.is_on
+        if (text := f"The MCP server {name} did not start{why}.") not in self.job.warnings:
+            self.progress.warn(text)
+
     def trusts(self, names: list[str]) -> list[str]:
         """Hooks, allow rules and MCP servers that config.toml names. Under safe, none."""
         return names if self.files.may_write else []

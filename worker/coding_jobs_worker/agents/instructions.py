@@ -31,7 +31,7 @@ def briefing(assignment: Assignment) -> str:
     else:
         lines.append(
             f"Commit on the branch {job.branch} as you see fit; when you finish, the rest is committed for you. "
-            "Do not push, and do not rewrite commits that were there when you began."
+            "Do not push."
         )
     if job.permission_level != "safe":
         lines.append(

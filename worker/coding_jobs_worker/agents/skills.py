@@ -1,6 +1,7 @@
 """The user's and the repository's skills, commands and subagents, gathered where a job's CLI finds them."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -72,8 +73,17 @@ class Skills:
                         (target / skill.name).symlink_to(skill.resolve())
                 elif self._may_copy(skill / SKILL, None):
                     self._copy(skill, target / skill.name, skill.resolve())
+                    self._point_at_copy(skill, target / skill.name)
                 if (target / skill.name / SKILL).exists():
                     self.skills[skill.name] = target / skill.name
+
+    def _point_at_copy(self, skill: Path, copy: Path) -> None:
+        """One that the worktree lacks may name its own files by their path in the repository."""
+        for project in (each for each in self._users.projects if skill.is_relative_to(each.source)):
+            inner = skill.relative_to(project.source)
+            if (copy / SKILL).exists() and not (project.worktree / inner / SKILL).exists():
+                path = rb"(?<![\w/])(\./)?" + re.escape(os.fsencode(f"{inner}/"))
+                (copy / SKILL).write_bytes(re.sub(path, lambda _: os.fsencode(f"{copy}/"), (copy / SKILL).read_bytes()))
 
     def lend(self, folder: Path) -> bool:
         """Show a folder of the user's to the job, unless it is a link to one that holds far more."""
@@ -101,7 +111,8 @@ class Skills:
                 self._copy(entry, target / entry.name, skill, depth + 1)
             elif self._may_copy(entry, skill if self._is_narrow(skill) else None):
                 with suppress(OSError):
-                    shutil.copy(entry, target / entry.name)
+                    shutil.copyfile(entry, target / entry.name)
+                    (target / entry.name).chmod(0o700 if os.access(entry, os.X_OK) else 0o600)
 
     def copy_folder(self, folder: Path, target: Path, without: Sequence[str]) -> None:
         """One of the user's. What is no text for the CLI is linked instead, since it can be large."""

@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +36,7 @@ _LOOPBACK_PORT = re.compile(r"""(?:localhost|127\.0\.0\.1)['")]*,? ?(?::|port[ =
 _PATH = re.compile(r"""(?<![\w.~/:])(?:/|\.\./)[^\s'"`‘’:,()\\]+""")  # noqa: RUF001
 _QUOTED_PATH = re.compile(r"""['"‘]((?:/|\.\./)[^'"’]+)['"’]""")  # noqa: RUF001
 _SPEAKER = re.compile(r"^\S*sh: (?:line )?\d+: ")
+_TOOLS_FOLDERS = ("go", "node_modules", "Library", "snap")
 _MOST_LOOKED_AT = 200
 
 
@@ -88,19 +90,27 @@ class BlockSpotter:
 
     def lost_in_home(self, own_home: Path) -> None:
         """Tools keep their own files under a dot. A plain file was meant for the user."""
+        files = (
+            Path(folder, name).relative_to(own_home)
+            for top in own_home.glob("[!.]*")
+            if top.name not in _TOOLS_FOLDERS and not top.is_symlink()
+            for folder, _, names in (os.walk(top) if top.is_dir() else [(str(own_home), [], [top.name])])
+            for name in names
+            if os.lstat(Path(folder, name)).st_size and not Path(folder, name).is_symlink()
+        )
         with suppress(OSError):
-            for file in own_home.glob("[!.]*"):
-                if file.is_file() and not file.is_symlink() and file.stat().st_size:
-                    self._progress.denied(
-                        f"keeping ~/{file.name}, since a job's HOME is its own and is deleted with it"
-                    )
+            if names := [f"~/{file}" for file in islice(files, 3)]:
+                self._progress.denied(
+                    f"keeping {', '.join(names)}, since a job's HOME is its own and is deleted with it"
+                )
 
     def _explain(self, line: str) -> Refusal | None:
         # The first path is often the shell or the program that complains.
         said, files = _SPEAKER.sub("", line), self._files
         paths = _QUOTED_PATH.findall(said) or _PATH.findall(said)
         if _READ_ONLY.search(line):
-            return self._write_refusal(paths[-1] if paths else None, line)
+            closed = [path for path in paths if not any(map(Path(path).is_relative_to, files.writable))] or paths
+            return self._write_refusal(closed[-1] if closed else None, line)
         if (missing := _NO_PROGRAM.search(line)) and (folder := files.hidden_folder_of(missing[1] or missing[2])):
             return _hidden(f"running a program in {folder}", folder)
         if paths and _UNREADABLE.search(line):

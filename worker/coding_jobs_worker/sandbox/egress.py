@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import os
+import re
 from collections.abc import Awaitable, Callable
 
 from coding_jobs.agents import CLIS
@@ -11,10 +12,16 @@ from coding_jobs.plan import Plan
 from coding_jobs_worker.progress import Progress
 from coding_jobs_worker.requests import Requests
 from coding_jobs_worker.sandbox.blocks import network_refusal
+from coding_jobs_worker.sandbox.host_questions import HostQuestions
 from coding_jobs_worker.sandbox.proxy import Blocked, Request, basic_login, resolve
 
 _MOST_FORWARDS = 100
 _CLI_USER = "agent"
+# Chromium calls these by itself at each start, so a refusal is no news.
+_CHROMES_OWN = re.compile(
+    r"(clients\d*|accounts|www|android\.clients|mtalk)\.google\.com|[\w.-]+\.gvt\d\.com|www\.gstatic\.com"
+    r"|(update|content-autofill|safebrowsing\w*|clientservices|[\w-]+-pa)\.googleapis\.com"
+)
 
 
 class Egress:
@@ -38,8 +45,7 @@ class Egress:
         self._reported: set[str] = set()
         self.own_ports: list[int] = []  # the runner's servers for this job
         self.is_fetching = False  # for the model, so the CLI is held to its vendor and the commands' hosts
-        self._requests = requests
-        self._asked: dict[HostRule, asyncio.Future[bool]] = {}
+        self.questions = HostQuestions(requests)
         self._is_closed = progress.job.permission_level == "safe" and plan.launch.driver in CLIS  # to commands
         self._password = os.urandom(16).hex()
 
@@ -78,7 +84,9 @@ class Egress:
         if self._is_closed and not is_cli:
             self._progress.denied(message := f"network access under safe ({host}); use --permission-level edit")
             raise Blocked(message)
-        await self.require_allowed(HostRule(host, port))
+        if "Chrome/" in request.program and _CHROMES_OWN.fullmatch(host) and not self._is_listed(host, port):
+            raise Blocked("the browser's own services are not listed")
+        await self.require_allowed(HostRule(host, port), request.is_gone)
         addresses = await resolve(host, port)
         for text in addresses:
             address = as_address(text.partition("%")[0])
@@ -88,14 +96,12 @@ class Egress:
                 raise self._block(str(HostRule(str(address), port)), f"is a private address, which {host} resolves to")
         return addresses
 
-    async def require_allowed(self, destination: HostRule) -> None:
-        """For commands, and for the pages that the CLI fetches. Under --ask a person is asked once about each host."""
-        if await self._is_allowed(destination.host, destination.port or 0):
-            return
-        if self._requests and destination not in self._asked:
-            self._asked[destination] = asyncio.ensure_future(self._requests.opens(str(destination)))
-        if destination not in self._asked or not await asyncio.shield(self._asked[destination]):
-            raise self._block(str(destination), "is not listed")
+    async def require_allowed(self, destination: HostRule, is_gone: Callable[[], bool] = lambda: False) -> None:
+        """For commands, and for the pages that the CLI fetches."""
+        if not await self._is_allowed(destination.host, destination.port or 0):
+            answer = await self.questions.ask(destination, is_gone)
+            if not answer.granted:
+                raise Blocked(f"{self._block(str(destination), 'is not listed')} {answer.text}".strip())
 
     def _is_listed(self, host: str, port: int) -> bool:
         return any(rule.covers(host, port) for rule in self._listed)

@@ -9,7 +9,7 @@ from pathlib import Path
 from coding_jobs.agents.environment import CERTIFICATE_VARIABLES
 from coding_jobs.confinement import HAS_NAMESPACES, Layout
 from coding_jobs.confinement.layout import SYSTEM_FOLDERS
-from coding_jobs.confinement.secrets import credential_paths, our_secrets
+from coding_jobs.confinement.secrets import credential_paths, looks_like_key_file, our_secrets
 from coding_jobs.confinement.toolchains import Toolchains, needed_to_run, toolchains
 from coding_jobs.home import Home
 from coding_jobs.models import Job
@@ -17,6 +17,7 @@ from coding_jobs.plan import Plan
 from coding_jobs.workspace.workspace import Workspace
 from coding_jobs_worker.sandbox.steering_files import SteeringFiles
 
+_PACKAGE_FILES = ("package.json", "pyproject.toml", "setup.py")
 _OURS = ("wt_", "sp_", "check-wt_")
 _OWN_MOUNTS = ("/dev", "/proc", "/tmp")
 
@@ -55,6 +56,7 @@ class JobFiles:
         self.private_state = home.sessions / job.worktree_id  # its sessions, where they are not in the user's folder
         self.cache = home.cache_of(job.owner, job.roots[0].git_dir)
         self.opened = [self.expanded(path) for path in plan.access.readable]
+        self._key_files: list[Path] = []
         self.lent: list[Path] = []  # the user's skills and the like
         extra = [self.expanded(path) for path in plan.access.writable]
         self.writable = [self.cache, *extra] if self.may_write else []
@@ -86,7 +88,9 @@ class JobFiles:
             hidden=[*self._credentials, *our_secrets(home), home.caches, home.worktrees, home.repositories],
             readable=[self.worktree, self.shared, *self.opened, *self.lent, *self.tools.shown, *self._programs()],
         )
-        layout.hidden += [path for path in (*self._users_checkouts, *self.tools.hidden) if path not in opened]
+        layout.hidden += [
+            path for path in (*self._users_checkouts, *self.tools.hidden, *self._key_files) if path not in opened
+        ]
         if self.has_own_home:
             layout.hidden.append(self.user_home)
         if self._job.workspace == "current" and self.may_write:
@@ -119,6 +123,22 @@ class JobFiles:
             path = self.expanded(word.replace("${HOME}", "~").replace("$HOME", "~"))
             if path.is_absolute() and os.path.isfile(path):
                 yield from needed_to_run(path, environment)
+
+    def lend_programs(self, words: list[str]) -> None:
+        """For a hook or a server that config.toml switches on. A script comes with its package, or else its folder."""
+        for path in self.named_in(words):
+            self.lent.append(path)
+            if path.is_file() and not any(map(path.resolve().is_relative_to, map(Path, SYSTEM_FOLDERS))):
+                above = [folder for folder in path.resolve().parents[:3] if self._is_narrow(folder)]
+                marked = (each for each in above if any((each / name).exists() for name in _PACKAGE_FILES))
+                for folder in filter(None, [next(marked, None) or next(iter(above), None)]):
+                    self.lent.append(folder)
+                    self._key_files += [each for each in folder.iterdir() if looks_like_key_file(each.name)]
+
+    def _is_narrow(self, folder: Path) -> bool:
+        wide = [self.user_home / ".local/share", self.user_home / ".config", self.home.data, *self._credentials]
+        holds_more = any(each.is_relative_to(folder) for each in (*wide, *self._users_checkouts))
+        return not holds_more and not any(map(folder.is_relative_to, self._users_checkouts))
 
     def _programs(self) -> Iterator[Path]:
         """What the job needs in order to start, wherever that lies. A CLI may be a script for Node."""

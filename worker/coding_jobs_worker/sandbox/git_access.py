@@ -9,8 +9,9 @@ from pathlib import Path
 
 from coding_jobs.confinement import Layout
 from coding_jobs.confinement.secrets import config_home
+from coding_jobs.confinement.toolchains import needed_by_hooks
 from coding_jobs.git import OUR_IDENTITY
-from coding_jobs.git.private_dir import Original
+from coding_jobs.git.private_dir import Original, installed_hooks
 from coding_jobs.git.settings import Entries, GitSettings, as_config_file
 from coding_jobs.workspace.workspace import Workspace
 from coding_jobs.workspace.worktree import Worktree
@@ -69,6 +70,7 @@ class GitAccess:
             if self._workspace.is_users_own:
                 _show_read_only(layout, worktree, original, folder / f"git-config-{number}")
                 continue
+            layout.readable += self._hooks(worktree, original.settings)
             (layout.writable if self._may_write else layout.readable).append(worktree.private.path)
             if has_mounts:
                 layout.replaced[worktree.path / ".git"] = worktree.private.pointer
@@ -79,6 +81,13 @@ class GitAccess:
         places = [] if self._workspace.is_users_own else self._originals
         cases = [_CASE.format(*map(shlex.quote, (str(each.path), str(each.private.path)))) for each in places]
         return _WRAPPER.format(cases="\n".join(cases), git=git)
+
+    def _hooks(self, worktree: Worktree, settings: GitSettings) -> Iterator[Path]:
+        """A relative folder of hooks is the worktree's own."""
+        environment = self._workspace.environment
+        named = settings.get("core.hookspath") or str(worktree.git_dir / "hooks")
+        if (folder := Path(environment["HOME"], named[2:]) if named.startswith("~/") else Path(named)).is_absolute():
+            yield from needed_by_hooks(installed_hooks(folder), environment)
 
     def _named_files(self) -> Iterator[Path]:
         environment = self._workspace.environment

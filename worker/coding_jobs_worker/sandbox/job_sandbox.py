@@ -143,6 +143,10 @@ class JobSandbox:
         channel.connect(listener, process)
         return process
 
+    async def withdraw_questions(self) -> None:
+        if self.is_on:
+            await self.egress.questions.withdraw()
+
     def end_commands(self) -> None:
         if "commands" in vars(self):
             self.commands.close()

@@ -14,6 +14,7 @@ _CACHES = {
     "XDG_CACHE_HOME": "xdg",
     "UV_CACHE_DIR": "uv",
     "UV_TOOL_DIR": "uv-tools",
+    "UV_TOOL_BIN_DIR": "bin",
     "PIP_CACHE_DIR": "pip",
     "POETRY_CACHE_DIR": "poetry",
     "npm_config_cache": "npm",

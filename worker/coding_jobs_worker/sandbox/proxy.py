@@ -24,6 +24,8 @@ class Request(NamedTuple):
     host: str
     port: int
     login: str  # the Proxy-Authorization header
+    program: str = ""  # the User-Agent header
+    is_gone: Callable[[], bool] = lambda: False  # whether its client has given up
 
 
 # Returns the addresses to dial, so that a name cannot resolve to one address for the check and another afterwards.
@@ -129,7 +131,10 @@ class Proxy:
             return _refuse(writer, "400 Bad Request", "this is a proxy, and that request names no host.")
         upstream = self._upstream_for(destination, is_tunnel)
         try:
-            request = Request(destination.host, destination.port, headers.get("proxy-authorization", ""))
+            login, program = headers.get("proxy-authorization", ""), headers.get("user-agent", "")
+            request = Request(
+                destination.host, destination.port, login, program, lambda: reader.at_eof() or writer.is_closing()
+            )
             addresses = await self._gatekeeper(request)
             server = await (
                 _dial([upstream[0].host], upstream[0].port or 80) if upstream else _dial(addresses, request.port)
