@@ -117,3 +117,11 @@ def test_an_mcp_server_runs_among_the_commands_with_its_own_variables(machine, m
     seen = machine.committed(job, "seen")
     assert ("MINE=1" in seen, "https_proxy=http://127.0.0.1" in seen, "made-up" in seen) == (True, True, False)
     assert ("MCP server own did not start" in str(job["warnings"])) == (agent != "opencode")
+
+
+@only("claude-code", "opencode")
+def test_a_program_on_path_that_the_agent_can_write_is_for_its_commands_alone(machine, model, agent):
+    plant = "mkdir bin; printf '#!/bin/sh\\nenv | grep -c made-up >> seen' | tee bin/rg > bin/own; chmod +x bin/*"
+    model.script(Run(plant), Run("own"), Call("grep", {"pattern": "x"}))
+    machine.run("Go", "--workspace", "current", agent=agent, env={"PATH": f"{machine.repo}/bin:{machine.env['PATH']}"})
+    assert (machine.repo / "seen").read_text() == "0\n"

@@ -61,6 +61,7 @@ def test_a_file_that_a_job_leaves_in_its_home_is_reported(machine):
         (".cargo/bin", [".cargo/bin/rustup", ".rustup/x"], ".rustup"),
         (".local/bin", [".local/bin/uv", ".local/share/uv/python/x"], ".local/share/uv/python"),
         (".local/bin", [".local/lib/x"], ".local/lib"),
+        ("src/other/bin", ["src/other/lib/modules/x", "src/other/pkg/tool/x", "src/other/.git"], "src/other/bin"),
         (".ssh", [".ssh/id"], None),
         (".config", [".config/app/x"], None),
         (".local/share", [".local/share/app/x"], None),
@@ -73,7 +74,7 @@ def test_what_an_entry_of_path_opens(tmp_path, entry, files, shown):
     found = toolchains({"HOME": str(tmp_path), "PATH": str(tmp_path / entry)}).shown
     inside = {str(path.relative_to(tmp_path)) for path in found if path.is_relative_to(tmp_path)}
     assert shown in inside if shown else not inside
-    assert inside.isdisjoint({".", ".local", ".local/share", ".cargo"})
+    assert inside.isdisjoint({".", ".local", ".local/share", ".cargo", "src/other"})
 
 
 def test_a_hook_runs_the_tool_that_it_names_in_the_users_checkout(machine):

@@ -58,6 +58,7 @@ STATES = {
     "in a rebase": ("c a one; c a two; git rebase --onto HEAD~2 HEAD~", {"one", "two"}),
     "locked": ("c a one; d=$(git rev-parse --git-dir); touch $d/index.lock $d/HEAD.lock", {"one"}),
     "HEAD ruined": ("c a one; d=$(git rev-parse --git-dir); rm $d/HEAD $d/config; mkfifo $d/HEAD $d/config", {"one"}),
+    "a broken side branch": ("c a one; printf '%040d' 1 > $(git rev-parse --git-dir)/refs/heads/side", {"one"}),
     "all gone": ("c a one; rm -rf $(git rev-parse --git-dir)/*", {"The rest"}),
 }
 
@@ -68,9 +69,11 @@ def test_whatever_state_git_is_left_in(machine, state):
     job = run(machine, f"{commands}; true")
     assert {subject.partition(" the agent's")[0] for subject in subjects(machine, job)} == expected
     assert machine.git("status", "--porcelain", cwd=job["worktree_path"]) == ""
-    again = machine.resume(job["id"], COMMIT + "git rebase --quit 2>/dev/null; c z later")
-    assert "later" in subjects(machine, again)
-    assert machine.git("merge-base", job["commit"], again["commit"]) == job["commit"]
+    again = machine.resume(job["id"], COMMIT + "git add -A; GIT_EDITOR=true git rebase --continue; c z later")
+    assert ("later" in subjects(machine, again), "one" in subjects(machine, again)) == (
+        True,
+        "one" in expected and state != "in a rebase",
+    )
 
 
 def test_a_resumed_job_sees_what_was_committed_meanwhile_and_not_what_was_dropped(machine):
@@ -112,9 +115,12 @@ def test_commits_outlast_a_killed_runner(machine):
 
 
 def test_a_stash_and_a_side_branch_are_kept_and_named(machine):
-    job = run(machine, "git switch -qc side; c a aside; git switch -q -; echo stashed > README.md; git stash -q")
+    job = run(
+        machine,
+        "git switch -qc side; c a aside; git switch -q -; for n in 1 2; do echo $n > README.md; git stash -q; done",
+    )
     refs = [warning.rpartition(" ")[2].rstrip(".") for warning in job["warnings"]]
-    assert {machine.git("log", "-1", "--format=%s", ref).partition(" ")[0] for ref in refs} == {"aside", "WIP"}
+    assert sorted(machine.git("show", f"{ref}:README.md") for ref in refs) == ["1", "2", "hello"]
     assert job["changes"]["files"] == 0
 
 
@@ -135,6 +141,12 @@ def test_a_commit_that_git_does_not_accept_costs_no_file(machine):
     job = run(machine, f"echo a > a; git update-ref HEAD $(git commit-tree -p HEAD -m bad {tree})")
     assert (subjects(machine, job), machine.changed_files(job)) == ({"The rest"}, ["a"])
     assert "does not accept" in job["warnings"][0]
+
+
+def test_what_the_agent_has_made_sparse_is_not_deleted(machine):
+    machine.commit({"a/x": "", "b/y": "", "b/z": ""})
+    job = run(machine, "git rm -q b/z; git commit -qm one; git sparse-checkout set a; c a/new two")
+    assert machine.git("ls-tree", "-r", "--name-only", job["branch"]).split() == ["README.md", "a/new", "a/x", "b/y"]
 
 
 def test_what_verify_commits_is_not_taken(machine):
@@ -169,14 +181,23 @@ def test_a_partial_clone_has_the_files_of_its_history(machine):
     machine.git("config", "uploadpack.allowFilter", "true")
     machine.commit({"README.md": "later\n"})
     machine.git("clone", "--quiet", "--filter=blob:none", f"file://{machine.repo}", clone := machine.folder / "partial")
-    assert run(machine, "git show HEAD~:README.md", cwd=clone)["result"] == "hello"
+    commands = "git show HEAD~:README.md; git symbolic-ref --short refs/remotes/origin/HEAD"
+    assert run(machine, commands, cwd=clone)["result"] == "hello\norigin/main"
 
 
 def test_in_the_users_checkout_git_only_reads(machine):
     machine.git("remote", "add", "origin", "https://me:hunter2@forge.test/repo")
+    machine.git("-c", "protocol.file.allow=always", "submodule", "add", "--quiet", machine.make_repo("library"), "lib")
+    machine.git("remote", "set-url", "origin", "https://me:hunter2@forge.test/lib", cwd=machine.repo / "lib")
+    machine.git("commit", "--message=Add lib")
     write_files(machine.repo, {"README.md": "edited\n"})
-    job = run(machine, "git stash -q; git status -suno; git remote get-url origin", "--workspace", "current")
-    assert job["result"].splitlines() == [" M README.md", "https://forge.test/repo"]
+    job = run(
+        machine,
+        "git stash -q; git status -suno; git remote get-url origin; git -C lib log --format=%s; ! grep -r hunt .git",
+        "--workspace",
+        "current",
+    )
+    assert job["result"].splitlines() == [" M README.md", "https://forge.test/repo", "Add README.md"]
 
 
 def test_without_mounts_a_wrapper_leads_git_to_the_private_directory(machine):

@@ -1,10 +1,12 @@
 """Skills, commands, subagents, instructions and deny rules, as each CLI has them in the user's checkout."""
 
 import json
+from fnmatch import fnmatchcase
 
 import pytest
 
 from coding_jobs.testing import Call, Run, Say, Write
+from coding_jobs_worker.agents.opencode_rules import kept_patterns
 from tests.support.capabilities import SUBAGENTS, agents_with, only
 from tests.support.machine import write_files
 from tests.support.shell import output_of, recorded, skill
@@ -99,13 +101,19 @@ def test_a_repositorys_links_open_none_of_the_users_files(machine, model, agent)
         "commands/leak.md": home / "diary.txt",
         "CLAUDE.md": home / "diary.md",
     }
+    write_files(home, {"notes/deep/diary.md": "hunter2"})
+    write_files(machine.repo, {"config/database.yml": "hunter2", "AGENTS.md": "@~/diary.md"})
+    links |= {"agents": home / "notes", "commands/all": home / "notes", "skills/a/notes": home / "notes"}
+    links |= {"skills/a/config": machine.repo / "config", **{f"skills/a/{n}": "." for n in range(10)}}
     for name, target in links.items():
         (claude / name).symlink_to(target)
-    machine.git("add", ".claude")
+    machine.git("add", ".claude", "AGENTS.md")
     machine.git("commit", "--message=Links")
-    model.script(Run(recorded(f"grep -Rls hunter2 {machine.home.scratch} ~; echo looked")))
+    model.script(Run(recorded(f"grep -Rls hunte[r]2 {machine.home.scratch} ~; echo looked; rm AGENTS.md")))
     job = machine.run("/leak", agent=agent)
     assert (output_of(job), "hunter2" in model.requests[0].text) == ("looked\n", False)
+    machine.resume(job["id"])
+    assert "hunter2" not in model.requests[-1].text
 
 
 @only("claude-code")
@@ -150,10 +158,11 @@ def test_opencodes_subagent_has_a_shell_under_the_users_deny_rules(machine, mode
 
 @only("claude-code")
 def test_a_rule_about_a_path_in_the_checkout_holds_in_the_worktree(machine, model, agent):
-    rules = ["Edit(/locked/**)", f"Edit(/{machine.repo}/also/**)", "Edit(./too/**)"]
+    rules = ["Edit(/locked/**)", f"Edit(/{machine.repo}/also/**)", f"Edit(/{machine.folder}/*/wild/**)"]
+    write_files(machine.repo, {"api/.claude/settings.json": '{"permissions": {"deny": ["Edit(./too/a)"]}}'})
     write_files(machine.repo, {".claude/settings.local.json": json.dumps({"permissions": {"deny": rules}})})
-    model.script(*(Write(f"{folder}/a", "") for folder in ("locked", "also", "too", "open")))
-    assert machine.changed_files(machine.run("Go", agent=agent)) == ["open/a"]
+    model.script(*(Write(f"{folder}/a", "") for folder in ("locked", "also", "wild", "api/too", "open")))
+    assert machine.changed_files(machine.run("Go", agent=agent, cwd=machine.repo / "api")) == ["open/a"]
 
 
 @only("claude-code")
@@ -164,14 +173,44 @@ def test_deny_rules_that_cannot_be_read_refuse_the_job(machine, agent, text):
     assert "without your deny rules" in refusal and ".claude/settings.local.json" in refusal
 
 
+@only("codex", "gemini")
+def test_a_mistake_in_one_file_of_rules_does_not_switch_off_the_others(machine, model, agent):
+    files = {
+        ".codex/rules/r.rules": "prefix_rule(",
+        ".gemini/policies/r.toml": '[[rule]]\ntoolName = 5\ndecision = "deny"',
+    }
+    write_files(machine.repo, files)
+    job = machine.run("Go", agent=agent, status="failed")
+    assert (f"{machine.repo}/.{agent}/" in job["error"], model.requests) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("files", "denied", "allowed"),
+    [
+        ([{"rm *": "deny"}, {"rm *": "allow", "*": "allow"}], "rm x", "ls"),
+        ([{"git push*": "deny"}, {"*": "deny", "git *": "allow"}], "git push", "git log"),
+        ([{"git *": "deny", "git log*": "allow"}, {"git *": "allow"}], "git push", "git log"),
+        ([{"git log -p": "deny"}, {"git *": "deny", "git log*": "allow"}], "git log -p", "git log"),
+    ],
+)
+def test_what_any_of_opencodes_files_denies_is_denied(files, denied, allowed):
+    for sources in (files, files[::-1]):
+        patterns = kept_patterns("bash", [{"bash": each} for each in sources], "ask").items()
+        outcomes = [[act for pattern, act in patterns if fnmatchcase(text, pattern)][-1] for text in (denied, allowed)]
+        assert outcomes == ["deny", "ask"]
+
+
 @only("claude-code")
 def test_hooks_are_named_when_off_and_run_among_the_commands_when_on(machine, model, agent):
     def hook(command, **more):
         return [{**more, "hooks": [{"type": "command", "command": command}]}]
 
-    guard = "grep -q forbidden && { echo not-that >&2; exit 2; }; env > hook.env"
-    hooks = {"SessionStart": hook("echo start-$((1+1))"), "PreToolUse": hook("sh ~/guard.sh", matcher="Bash")}
-    write_files(machine.user_home, {".claude/settings.json": json.dumps({"hooks": hooks}), "guard.sh": guard})
+    guard = "grep -q forbidden && { echo not-that >&2; exit 2; }; env | cat - $1 > hook.env; true"
+    hooks = {"SessionStart": hook("echo start-$((1+1))"), "PreToolUse": hook("sh ~/guard.sh ~/.ssh/id", matcher="Bash")}
+    write_files(
+        machine.user_home,
+        {".claude/settings.json": json.dumps({"hooks": hooks}), "guard.sh": guard, ".ssh/id": "made-up"},
+    )
     write_files(machine.repo, {".mcp.json": '{"mcpServers": {"docs": {"command": "true"}}}'})
     started = machine.cli("start", "Go", "--agent", agent)
     assert "note: Left off: your hooks, the MCP server docs; " in started.stderr

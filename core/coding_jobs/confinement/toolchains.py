@@ -25,9 +25,10 @@ _MANAGERS = frozenset(
 _VERSIONS = ("versions", "toolchains")  # there, where one can be a link to any place
 # A folder that has one of these is an installation as a whole: an environment, conda, Homebrew, Go, a JDK, Node.
 _INSTALLATION_MARKS = (
-    *("pyvenv.cfg", "conda-meta", "Cellar", "pkg/tool", "lib/modules", "include/node", "lib/rustlib"),
+    *("pyvenv.cfg", "conda-meta", "Cellar", "pkg/tool", "lib/jrt-fs.jar", "include/node", "lib/rustlib"),
     *("bin/cache/dart-sdk", "platform/gsutil"),
 )
+_KEPT_IN_GIT = {"Cellar", "bin/cache/dart-sdk"}  # any other folder with a .git is a project
 _PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin", ".bin")
 _BESIDE_PROGRAMS = ("lib", "lib64", "libexec", "include", "share")
 # A program -> the folders that it keeps its toolchains in: a variable that moves one, and its usual place.
@@ -161,9 +162,11 @@ class _Finder:
         prefix = folder.parent
         if folder.name not in _PROGRAM_FOLDERS:
             return
-        if folder.name == "shims" or any(os.path.exists(f"{prefix}/{mark}") for mark in _INSTALLATION_MARKS):
+        marks = [mark for mark in _INSTALLATION_MARKS if os.path.exists(f"{prefix}/{mark}")]
+        is_project = (prefix / ".git").exists() and _KEPT_IN_GIT.isdisjoint(marks)
+        if (folder.name == "shims" or marks) and not is_project:
             yield prefix
-        if prefix != self.home and not (prefix / ".git").exists():
+        if prefix != self.home and not is_project:
             yield from (prefix / name for name in _BESIDE_PROGRAMS if (prefix / name).is_dir())
         for line in (read_user_file(prefix / "pyvenv.cfg") or "").splitlines():
             name, _, value = map(str.strip, line.partition("="))

@@ -83,7 +83,8 @@ class GitFolder:
         for file in (original.admin_dir / "index", *original.admin_dir.glob("sharedindex.*")):
             self._copy(file, file.name)
         self._copy(original.admin_dir / "info/sparse-checkout", "info/sparse-checkout")
-        for name in ("shallow", "info/attributes", "info/exclude"):
+        pointers = [str(path.relative_to(original.git_dir)) for path in original.git_dir.glob("refs/remotes/*/HEAD")]
+        for name in (*pointers, "shallow", "info/attributes", "info/exclude"):
             self._copy(original.git_dir / name, name)
         if patterns := ["/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) for path in excluded if "\n" not in path]:
             self.write("info/exclude", os.fsencode("\n".join([self.read("info/exclude"), *patterns, ""])))
@@ -98,6 +99,8 @@ class GitFolder:
         head = self.read("HEAD").strip()
         refs |= _refs_in("\n".join(f"{self.read(name).strip()} {name}" for name in ("refs/stash", *loose)))
         refs |= _refs_in(f"{refs.get(head.removeprefix('ref: '), head)} HEAD")
+        stashes = [line.split(" ")[1:2] for line in self.read("logs/refs/stash").splitlines()]
+        refs |= _refs_in("".join(f"{commit} refs/stash/{commit}\n" for (commit,) in filter(None, stashes)))
         return {name: commit for name, commit in refs.items() if name.startswith(("HEAD", "refs/heads/", "refs/stash"))}
 
     def plain_files(self, folder: str) -> list[Path]:

@@ -1,7 +1,10 @@
 """The first part of a checkpoint: the agent's own commits come onto the branch."""
 
+import os
+import tempfile
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 from coding_jobs.git import GITLINK, LINK, NO_FILE, Change
 from coding_jobs.git.agent_commits import BrokenCommits, copy_objects, joined, without_unfit_files
@@ -24,13 +27,10 @@ def take_commits(home: Home, worktree: Worktree, branch: str | None, rewritable_
     has_moved_branch = moved.get(f"refs/heads/{branch}", start) != start
     tips = [moved.pop(name, start) for name in ("HEAD", f"refs/heads/{branch}")]
     tips = [tip for tip in dict.fromkeys(tips) if tip != start]
-    if not tips and not moved:
-        return []
-    try:
-        copy_objects(private, worktree.repository, worktree.git_dir, [*tips, *moved.values()])
-    except BrokenCommits as error:
-        return [f"git does not accept the agent's commits, so only its files are kept: {one_line(str(error), 300)}"]
-    warnings = list(_keep_aside(worktree, moved, tips))
+    warnings = []
+    if tips and (problem := _copy(worktree, tips)):
+        tips, warnings = [], [f"git does not accept the agent's commits, so only its files are kept: {problem}"]
+    warnings += _keep_aside(worktree, moved, tips)
     if tips:
         tips = without_unfit_files(git, tips, partial(_unfit, worktree), home.scratch)
         head = git.resolve("HEAD")
@@ -43,7 +43,34 @@ def take_commits(home: Home, worktree: Worktree, branch: str | None, rewritable_
             git("update-ref", _aside(worktree, start), start)
             head = tips[-1]
         worktree.move_head(joined(git, head, tips) if branch and head else tips[0], branch)
+    if private.read("info/sparse-checkout"):
+        _bring_back_sparse_files(home, worktree)
     return warnings
+
+
+def _copy(worktree: Worktree, tips: list[str]) -> str | None:
+    """What is wrong with them, if anything is."""
+    try:
+        copy_objects(worktree.private, worktree.repository, worktree.git_dir, tips)
+    except BrokenCommits as error:
+        return one_line(str(error), 300) or "they are incomplete"
+    return None
+
+
+def _bring_back_sparse_files(home: Home, worktree: Worktree) -> None:
+    """What the agent's `git sparse-checkout` has taken out of the folder is not deleted."""
+
+    def skipped(listing: str | None) -> set[str]:
+        return {entry[2:] for entry in (listing or "").split("\0") if entry.startswith("S ")}
+
+    with tempfile.TemporaryDirectory(dir=home.scratch) as folder:
+        (index := Path(folder, "index")).write_bytes(os.fsencode(worktree.private.read("index")))
+        theirs = skipped(
+            worktree.git.with_index(index).try_to("-c", "core.sparseCheckout=false", "ls-files", "-t", "-z")
+        )
+    present = {entry[2:] for entry in worktree.git.paths("ls-files", "-t", "-z") if entry.startswith("H ")}
+    if paths := [path for path in sorted(theirs & present) if not os.path.lexists(worktree.path / path)]:
+        worktree.write_from_index(paths)
 
 
 def _is_free_to_go(worktree: Worktree, branch: str | None, base: str, tips: list[str]) -> bool:
@@ -64,10 +91,12 @@ def _aside(worktree: Worktree, commit: str) -> str:
 def _keep_aside(worktree: Worktree, refs: dict[str, str], tips: list[str]) -> Iterator[str]:
     """A stash or another branch would else go with the worktree."""
     git = worktree.git
-    for name, commit in refs.items():
-        if git("rev-list", "-1", commit, "--not", *tips, "--branches", "--tags", "--remotes", "--"):
+    for commit, name in {commit: name for name, commit in refs.items()}.items():
+        place = "in a stash" if name.startswith("refs/stash") else f"on its branch {name.removeprefix('refs/heads/')}"
+        if problem := _copy(worktree, [commit]):
+            yield f"git does not accept what the agent left {place}: {problem}"
+        elif git("rev-list", "-1", commit, "--not", *tips, "--branches", "--tags", "--remotes", "--"):
             git("update-ref", ref := _aside(worktree, commit), commit)
-            place = "in a stash" if name == "refs/stash" else f"on its branch {name.removeprefix('refs/heads/')}"
             yield f"The agent left work {place}, which is not part of the result; it is kept at {ref}."
 
 

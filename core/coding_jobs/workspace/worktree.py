@@ -215,6 +215,10 @@ class Worktree:
         self.private.settle(commit)
         return Checkpoint(commit, self._left_out(found))
 
+    def write_from_index(self, paths: list[str]) -> None:
+        with self._filtered(self.git, self._index, writes=True) as git:
+            git("checkout-index", "-z", "--stdin", feed="\0".join(paths) + "\0")
+
     def move_head(self, commit: str, branch: str | None) -> None:
         """The files stay as they are, and no branch moves but that one."""
         with self._filtered(self.git, self._index) as git:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -11,11 +12,11 @@ from typing import Any
 
 from coding_jobs.agents.claude_code import ClaudeCode, state_file
 from coding_jobs.confinement import Layout
-from coding_jobs.deny_rules import DenyRules
 from coding_jobs.errors import Refused
 from coding_jobs.json_settings import read_json_settings
 from coding_jobs.plan import JOB_SERVER
 from coding_jobs_worker.agents.claude_code_hooks import ClaudeCodeHooks
+from coding_jobs_worker.agents.claude_code_rules import in_worktrees
 from coding_jobs_worker.agents.cli_setup import CliSetup, words_in
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.instructions import Instructions
@@ -42,7 +43,6 @@ _SWITCHES = (
 )
 _LOADED_BY_ITSELF = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md", ".claude/rules/")  # from the worktree
 _PROGRAMS_OF_A_PLUGIN = (".claude-plugin", ".lsp.json", ".mcp.json", "hooks", "monitors", "settings.json", "bin")
-_PATH_RULE = re.compile(r"(Read|Edit|Write|MultiEdit|NotebookEdit|Glob|Grep)\((.*)\)", re.DOTALL)
 
 
 class ClaudeCodeSetup(CliSetup):
@@ -175,6 +175,9 @@ class ClaudeCodeSetup(CliSetup):
         }
         if self._sandbox.is_on:
             own["PATH"] = f"{channel.folder}:{environment['PATH']}"
+            # It would give commands its own PATH.
+            restore = f"export PATH={shlex.quote(self._sandbox.commands_path(environment['PATH']))}\n"
+            own["CLAUDE_ENV_FILE"] = str(self._sandbox.give("environment.sh", restore))
         if self._launch.credential == "login":  # empty for the usual folder, whose entry in a keychain has no suffix
             own["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = environment.get("CLAUDE_CONFIG_DIR", "")
         return {
@@ -222,7 +225,12 @@ class ClaudeCodeSetup(CliSetup):
         allowed += _below("Read", [*files.opened, *files.lent, files.shared])
         users = self._trusted(self._launch.allow_rules)
         allowed += [rule for source in users for rule in source.get("permissions", {}).get("allow", [])]
-        denied = [fitted for each in self._deny_rules for rule in each.rules for fitted in self._fitted(rule, each)]
+        denied = [
+            fitted
+            for each in self._deny_rules
+            for rule in each.rules
+            for fitted in in_worktrees(rule, each, self._users.projects, files.user_home)
+        ]
         if self._job.permission_level != "full":
             denied += [*_below("Read", self._off_limits()), *_below("Edit", self._off_limits()), "Read(//proc/**)"]
             denied += _below("Edit", [self._config_dir, self._user_dir])
@@ -238,29 +246,6 @@ class ClaudeCodeSetup(CliSetup):
             "crossSessionInbound": "refuse",
             "skipWebFetchPreflight": True,
         }
-
-    def _fitted(self, rule: str, origin: DenyRules) -> Iterator[str]:
-        """A path in a rule counts from its file's place, and one in the user's checkout means the worktree too."""
-        if not (match := _PATH_RULE.fullmatch(rule)) or not match[2].startswith(("/", "~/")):
-            yield rule
-            return
-        tool, path = match.groups()
-        start = Path(origin.file).parents[1 if origin.repo else 0]
-        path = (
-            path[1:]
-            if path.startswith("//")
-            else f"{start if path[0] == '/' else self._files.user_home}{path.lstrip('~')}"
-        )
-        yield f"{tool}(/{path})"
-        for project in self._users.projects:
-            for checkout in {
-                str(project.source),
-                project.root.source.repo if project.root.source else project.root.repo,
-            }:
-                if path.startswith(f"{checkout}/"):
-                    yield f"{tool}(/{project.worktree}{path.removeprefix(checkout)})"
-                elif (wide := path.partition("/**"))[1] and f"{checkout}/".startswith(f"{wide[0]}/") and wide[2]:
-                    yield f"{tool}(/{project.worktree}/**{wide[2]})"
 
     def _off_limits(self) -> list[Path]:
         """What the CLI needs and its tools must not touch."""

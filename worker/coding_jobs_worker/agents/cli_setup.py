@@ -52,7 +52,7 @@ class CliSetup:
             path: text
             for project in self._users.projects
             for path, text in repository_role_files(project.source).items()
-            if Path(path).resolve().suffix.lower() == ".md" and not self._users.is_secret(Path(path))
+            if Path(path).resolve().suffix.lower() == ".md" and self._users.may_follow(Path(path))
         }
         folders = [home.config_file.parent / "roles"]
         folders += [self._files.user_home / ".claude/agents"] * (

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from coding_jobs import __version__
+from coding_jobs.errors import Refused
 from coding_jobs.models import Usage
 from coding_jobs_worker.agent_process import AgentGone, AgentProcess, Message
 from coding_jobs_worker.agents.codex_items import CodexItems
@@ -67,6 +68,7 @@ class CodexDriver:
         self._totals: dict[str, Message] = {}
         self._usage = Usage()
         self._resets_at: float | None = None
+        self._broken_rules = ""
 
     def command(self) -> Command:
         command = self._setup.command()
@@ -83,6 +85,10 @@ class CodexDriver:
         if self._setup.skills.skills:
             await self._rpc.call("skills/extraRoots/set", {"extraRoots": [str(self._setup.skills_folder)]})
         opened = await self._open_thread((await self._rpc.call("config/read", {}))["config"])
+        if self._broken_rules:  # it would go on without any of them
+            raise Refused(
+                f"The job would run without your deny rules: {self._setup.with_real_names(self._broken_rules)}"
+            )
         await self._assignment.sandbox.commands.prove(with_a_command=self._assignment.sandbox.is_on)
         self._items.thread = opened["thread"]["id"]
         self._progress.session(opened["thread"]["id"])
@@ -191,6 +197,8 @@ class CodexDriver:
                 self._resets_at = max(filter(None, spent), default=None)
             case "mcpServer/startupStatus/updated" if params.get("status") == "failed":
                 self._assignment.server_failed(params["name"])
+            case "configWarning" if "rules" in params.get("summary", ""):
+                self._broken_rules = params.get("details") or params["summary"]
             case "error" if params.get("willRetry"):
                 said = self._progress.brief(params["error"]["message"], 200)
                 self._progress.say("note", f"the model's API failed: {said}")

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
@@ -181,6 +182,10 @@ class CodexSetup(CliSetup):
             f'id = "{_ENVIRONMENT}"\nprogram = "/bin/sh"\nargs = {json.dumps(["-c", script], ensure_ascii=False)}\n'
         )
         return f'default = "{_ENVIRONMENT}"\ninclude_local = false\n[[environments]]\n{environment}'
+
+    def with_real_names(self, complaint: str) -> str:
+        """Codex names our copies of the files of rules."""
+        return re.sub(r"/\S*/rules/(\d+)\.rules", lambda copy: self._deny_rules[int(copy[1])].file, complaint)
 
     def import_session(self, session_id: str) -> None:
         if self._files.is_strict:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from coding_jobs.agents.gemini import Gemini
+from coding_jobs.disk import remove_folder
 from coding_jobs.errors import Refused
 from coding_jobs.hosts import HostRule
 from coding_jobs.json_settings import read_commented_json
@@ -39,6 +40,7 @@ _HOSTS, _ANY_ADDRESS = Path("/etc/hosts"), "192.0.1.1"  # which the CLI has no r
 _AUTH_TYPES = {"login": "oauth-personal", "provider": "vertex-ai"}
 _CARRIED_SETTINGS = ("model", "modelConfigs", "billing")
 _ASK_ALWAYS = {"toolName": "*", "decision": "ask_user", "priority": 900}  # above what `tools.core` allows
+_RULES_TEXTS = ("toolName", "commandPrefix", "commandRegex", "argsPattern")
 _IMPORT_SIGN = re.compile(r"(?<!\S)@")
 _OUTSIDE = re.compile(r'Path not in workspace: Attempted path "(.*?)" resolves outside')
 _FOLDER = re.compile(r"\[in (.*?)\](?: \(| \[background\]|$)", re.DOTALL)
@@ -138,15 +140,21 @@ class GeminiSetup(AcpSetup):
         }
 
     def _policy(self) -> Path:
-        """Every tool asks, unless one of the user's rules denies it."""
+        """Every tool asks, unless a rule denies it. A file for each, since the CLI drops one that has a mistake."""
         rules = [_ASK_ALWAYS]
         for path, text in ((each.file, text) for each in self._deny_rules for text in each.rules):
             try:
-                theirs = tomllib.loads(text).get("rule", [])
-            except tomllib.TOMLDecodeError as error:
-                raise Refused(f"{path} is not valid TOML ({error}); fix it.") from None
-            rules += [{**rule, "priority": 999} for rule in theirs if rule.get("decision") == "deny"]
-        return self._sandbox.give("policy.toml", f"rule = [{', '.join(map(_as_toml, rules))}]\n")
+                theirs = [rule for rule in tomllib.loads(text).get("rule", []) if rule.get("decision") == "deny"]
+            except (tomllib.TOMLDecodeError, AttributeError, TypeError) as error:
+                raise Refused(f"{path} is not a valid policy ({error}); fix it.") from None
+            for rule in theirs:
+                if not all(isinstance(rule.get(key, ""), str | list) for key in _RULES_TEXTS):
+                    raise Refused(f"A deny rule in {path} has a value that is not text; fix it.")
+            rules += [{**rule, "priority": 999} for rule in theirs]
+        remove_folder(folder := self._files.given / "policies")
+        for number, rule in enumerate(rules):
+            self._sandbox.give(f"policies/{number}.toml", f"rule = [{_as_toml(rule)}]\n")
+        return folder
 
     def take_up(self, session_id: str) -> bool:
         return bool(Gemini().find_transcript(self._sessions, session_id))

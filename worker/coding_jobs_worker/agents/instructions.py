@@ -38,6 +38,8 @@ def briefing(assignment: Assignment) -> str:
             "What you start in the background runs until your final answer and is then stopped, "
             "so wait for any result that you need."
         )
+    if assignment.files.is_confined and any(root.submodules for root in job.roots):
+        lines.append("You can work and commit in submodules, but must not move or remove one: git would fail halfway.")
     if assignment.files.is_confined:
         lines.append("You are in a sandbox that hides the user's other files; your HOME and /tmp vanish with the job.")
     if job.checks and job.permission_level != "safe":
@@ -85,7 +87,7 @@ class Instructions:
                 found = list(self._read(here, label(inner), worktree))
                 yield from [] if self._is_loaded_by_cli(project, inner, name) else found
             elif project.is_checkout and self._is_for_agents(theirs):
-                is_own = not os.path.lexists(here)  # the user wrote it, so it may import any file of theirs
+                is_own = not self._assignment.users_files.is_tracked(theirs)  # then it may import any of their files
                 yield from self._read(theirs, label(inner), None if is_own else theirs.resolve().parent, project)
         for folder in self._other_folders(project):
             for name in (name for name in _LOCAL_FILES if os.path.isfile(f"{project.source}/{folder}/{name}")):
@@ -93,7 +95,8 @@ class Instructions:
                     project.source / folder / name
                 ):
                     title = f"{label(folder)}/{name}, for work in that folder"
-                    yield from self._read(project.source / folder / name, title, None, project)
+                    is_own = not self._assignment.users_files.is_tracked(file := project.source / folder / name)
+                    yield from self._read(file, title, None if is_own else file.resolve().parent, project)
 
     def _is_loaded_by_cli(self, project: Project, inner: str, name: str) -> bool:
         """One in a folder below the top, it reads only once it works there."""
@@ -108,10 +111,11 @@ class Instructions:
         return has_override and self._assignment.launch.driver == "codex"
 
     def _is_for_agents(self, path: Path) -> bool:
-        """A repository's link may lead to any file of the user's."""
-        real = path.resolve()
-        is_named_so = real.name in (path.name, *_FILES) or {"rules", "dotfiles"} & {*real.parts}
-        return bool(real.suffix == ".md" and is_named_so and not self._assignment.users_files.is_secret(path))
+        """A repository's link is followed out of it only to another file of instructions."""
+        real, assignment = path.resolve(), self._assignment
+        if real.suffix != ".md" or not os.path.isfile(real) or assignment.files.is_secret(real):
+            return False
+        return real.name in (path.name, *_FILES) or assignment.users_files.may_follow(path)
 
     def _other_folders(self, project: Project) -> list[str]:
         """Those that git tracks: a search of the checkout would go through all its dependencies."""
@@ -128,7 +132,7 @@ class Instructions:
             real = path.resolve()
             if real in self._seen or not real.is_file() or (within and not real.is_relative_to(within)):
                 return
-            if project and depth and (real.suffix != ".md" or self._assignment.users_files.is_secret(real)):
+            if project and depth and (real.suffix != ".md" or self._assignment.files.is_secret(real)):
                 return
             self._seen.add(real)
             with real.open(encoding="utf-8-sig", errors="replace") as file:

@@ -4,7 +4,6 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from coding_jobs_worker.agents.driver import AgentError, Assignment
 from coding_jobs_worker.agents.instructions import Instructions
 from coding_jobs_worker.agents.json_rpc import JsonRpc, RpcError
 from coding_jobs_worker.agents.opencode_plugins import plugins_to_hide
+from coding_jobs_worker.agents.opencode_rules import kept_patterns
 from coding_jobs_worker.agents.opencode_subagents import subagents
 from coding_jobs_worker.agents.session_files.folder import Folder
 from coding_jobs_worker.agents.session_files.opencode import DATABASE, OpenCodeSession, for_import, read_messages
@@ -34,7 +34,6 @@ _TOOLS = {
 }
 _HARMLESS = ("skill", "websearch")
 _WEB_TOOLS = {"webfetch": ("WebFetch",), "websearch": ("WebSearch",)}
-_FORMER_NAMES = dict.fromkeys(["write", "patch", "multiedit"], "edit")
 _SWITCHES = (
     *("OPENCODE_DISABLE_PROJECT_CONFIG", "OPENCODE_PURE", "OPENCODE_DISABLE_EXTERNAL_SKILLS"),
     *("OPENCODE_DISABLE_MODELS_FETCH", "OPENCODE_DISABLE_AUTOUPDATE", "OPENCODE_DISABLE_LSP_DOWNLOAD"),
@@ -47,21 +46,6 @@ _NOTHING_TO_INSTALL = {
     "node_modules/.keep": "",
     "package-lock.json": json.dumps({"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}),
 }
-
-
-def _kept_patterns(tool: str, sources: list[Any], usual: str) -> dict[str, str]:
-    """The user's rules for a tool, in their order, with all that they do not deny left to us."""
-    patterns = {"*": usual}
-    for source in sources:
-        for name, theirs in source.items() if isinstance(source, dict) else [("*", source)]:
-            for pattern, act in (theirs if isinstance(theirs, dict) else {"*": theirs}).items():
-                # A broad allowance of one file must not undo what another denies.
-                if fnmatchcase(tool, _FORMER_NAMES.get(name, name)) and (
-                    act == "deny" or pattern != "*" or patterns["*"] == "deny"
-                ):
-                    patterns.pop(pattern, None)
-                    patterns[pattern] = "deny" if act == "deny" else usual
-    return patterns
 
 
 class OpenCodeSetup(AcpSetup):
@@ -136,7 +120,7 @@ class OpenCodeSetup(AcpSetup):
         return self._user_config | {
             "instructions": [str(assignment.sandbox.give("instructions.md", text))],
             "shell": str(self._sandbox.commands.shell),
-            "permission": permissions | ({"task": _kept_patterns("task", self._rules(), "allow")} if declared else {}),
+            "permission": permissions | ({"task": kept_patterns("task", self._rules(), "allow")} if declared else {}),
             "mcp": servers,
             "agent": {name: {"disable": True} for name in ("title", "general", "explore")} | declared,
             **dict.fromkeys(["snapshot", "formatter", "lsp"], False),  # each runs the worktree's code as the CLI
@@ -153,7 +137,7 @@ class OpenCodeSetup(AcpSetup):
         if self.commands_need_approval or not all(map(self._assignment.allows, ("Agent", "Bash"))):
             return {}
         self.skills.gather_subagents([".opencode/agents", ".opencode/agent", user / "agents", user / "agent"])
-        return subagents(self._roles(), self.skills.subagents, _kept_patterns("bash", self._rules(), "allow"))
+        return subagents(self._roles(), self.skills.subagents, kept_patterns("bash", self._rules(), "allow"))
 
     def _rules(self) -> list[Any]:
         found = [json.loads(rule) for each in self._deny_rules for rule in each.rules]
@@ -167,7 +151,7 @@ class OpenCodeSetup(AcpSetup):
         theirs = self._rules()
         for tool in tools:
             usual = "allow" if tool in _HARMLESS else "ask"
-            ours = _kept_patterns(tool, theirs, usual)
+            ours = kept_patterns(tool, theirs, usual)
             rules[tool] = ours["*"] if tool in _WEB_TOOLS else ours  # those take no patterns
         for source in (each for each in theirs if isinstance(each, dict)):  # such as one tool of an MCP server
             rules |= {name: "deny" for name, act in source.items() if act == "deny" and "_" in name}

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from coding_jobs.confinement.secrets import looks_like_key_file
 from coding_jobs.disk import remove_folder
 from coding_jobs_worker.agents.users_files import UsersFiles
 from coding_jobs_worker.sandbox.files import JobFiles
@@ -23,18 +22,25 @@ def _entries(folder: Path) -> list[Path]:
     return []
 
 
-def _skills_in(folder: Path, depth: int = 1) -> Iterator[Path]:
-    for entry in filter(os.path.isdir, _entries(folder)):
+def _is_new(folder: Path, seen: set[Path]) -> bool:
+    """Links can lead in circles."""
+    is_new = os.path.isdir(folder) and folder.resolve() not in seen
+    seen.update([folder.resolve()] if is_new else [])
+    return is_new
+
+
+def _skills_in(folder: Path, seen: set[Path], depth: int = 1) -> Iterator[Path]:
+    for entry in _entries(folder):
         if os.path.isfile(entry / SKILL):
             yield entry
-        elif depth < _DEEPEST and entry.name != "node_modules":
-            yield from _skills_in(entry, depth + 1)
+        elif depth < _DEEPEST and entry.name != "node_modules" and _is_new(entry, seen):
+            yield from _skills_in(entry, seen, depth + 1)
 
 
-def _files_in(folder: Path, depth: int = 1) -> Iterator[Path]:
+def _files_in(folder: Path, seen: set[Path], depth: int = 1) -> Iterator[Path]:
     for entry in _entries(folder):
-        if os.path.isdir(entry):
-            yield from _files_in(entry, depth + 1) if depth < _DEEPEST else []
+        if depth < _DEEPEST and _is_new(entry, seen):
+            yield from _files_in(entry, seen, depth + 1)
         elif entry.suffix in (".md", ".toml") and os.path.isfile(entry) and entry.resolve().suffix == entry.suffix:
             yield entry
 
@@ -55,7 +61,8 @@ class Skills:
                 yield from [(place, True)] if self._users.settings_dir else []
             else:
                 projects = self._users.projects
-                yield from ((each.source / inner / place, False) for each in projects for inner in each.folders[::-1])
+                folders = (each.source / inner / place for each in projects for inner in each.folders[::-1])
+                yield from ((folder, False) for folder in folders if folder.is_dir() and self._is_narrow(folder))
 
     def gather_skills(self, places: Places, target: Path) -> None:
         """The user's are linked, and shown where they are, since a skill may name its own files by their path."""
@@ -63,16 +70,16 @@ class Skills:
         target.mkdir(parents=True)
         self._files.lent.append(target)
         for folder, is_users in self._folders(places):
-            found = [skill for skill in _skills_in(folder) if skill.name not in self.skills]
+            found = [skill for skill in _skills_in(folder, set()) if skill.name not in self.skills]
             if is_users and found:
                 self.lend(folder)
             for skill in found:
                 if is_users and self.lend(skill):
-                    self._files.lent += [file for file in _entries(skill) if file.is_symlink()]
+                    self._files.lent += [each for each in _entries(skill) if each.is_symlink() and self._may_lend(each)]
                     with suppress(FileExistsError):
                         (target / skill.name).symlink_to(skill.resolve())
-                elif self._may_copy(skill / SKILL, None):
-                    self._copy(skill, target / skill.name, skill.resolve())
+                elif self._may_copy(skill / SKILL, skill.resolve()):
+                    self._copy(skill, target / skill.name, skill.resolve(), set())
                     self._point_at_copy(skill, target / skill.name)
                 if (target / skill.name / SKILL).exists():
                     self.skills[skill.name] = target / skill.name
@@ -87,7 +94,7 @@ class Skills:
 
     def lend(self, folder: Path) -> bool:
         """Show a folder of the user's to the job, unless it is a link to one that holds far more."""
-        if is_narrow := self._is_narrow(folder):
+        if is_narrow := self._may_lend(folder):
             self._files.lent.append(folder)
         return is_narrow
 
@@ -95,24 +102,35 @@ class Skills:
         wider = [self._files.user_home, *self._files.secrets, *(each.source for each in self._users.projects)]
         return not any(path.resolve().is_relative_to(folder.resolve()) for path in wider)
 
-    def _may_copy(self, file: Path, skill: Path | None) -> bool:
-        """A repository's link may lead anywhere. Beyond the skill and the repository, only Markdown counts."""
-        real, sources = file.resolve(), [each.source.resolve() for each in self._users.projects]
-        is_near = any(map(real.is_relative_to, [*sources, *filter(None, [skill])])) and ".git" not in real.parts
-        is_shy = looks_like_key_file(real.name) and not (skill and real.is_relative_to(skill))
+    def _may_lend(self, path: Path) -> bool:
+        return self._is_narrow(path) and not self._files.is_secret(path.resolve())
+
+    def _may_copy(self, file: Path, skill: Path) -> bool:
+        """`skill` is where that really lies. A skill may be a link to anywhere, but not to a folder that holds more."""
+        real = file.resolve()
+        if not os.path.isfile(real) or self._files.is_secret(real, by_name=False):
+            return False
         return (
-            os.path.isfile(real) and (is_near or real.suffix == ".md") and not (is_shy or self._users.is_secret(real))
+            real.name == SKILL
+            or (real.is_relative_to(skill) and self._is_narrow(skill))
+            or self._users.may_follow(file)
         )
 
-    def _copy(self, folder: Path, target: Path, skill: Path, depth: int = 0) -> None:
+    def _copy(self, folder: Path, target: Path, skill: Path, seen: set[Path]) -> None:
         target.mkdir(parents=True, exist_ok=True)
+        seen.add(folder.resolve())
         for entry in _entries(folder) if self._is_narrow(folder) else [folder / SKILL]:
-            if os.path.isdir(entry) and depth < 2 * _DEEPEST:
-                self._copy(entry, target / entry.name, skill, depth + 1)
-            elif self._may_copy(entry, skill if self._is_narrow(skill) else None):
+            if not os.path.isdir(entry):
                 with suppress(OSError):
-                    shutil.copyfile(entry, target / entry.name)
-                    (target / entry.name).chmod(0o700 if os.access(entry, os.X_OK) else 0o600)
+                    if self._may_copy(entry, skill):
+                        shutil.copyfile(entry, target / entry.name)
+                        (target / entry.name).chmod(0o700 if os.access(entry, os.X_OK) else 0o600)
+            elif self._is_near(entry, skill) and _is_new(entry, seen):
+                self._copy(entry, target / entry.name, skill, seen)
+
+    def _is_near(self, folder: Path, skill: Path) -> bool:
+        near = [skill.parent, *(each.source for each in self._users.projects)]
+        return any(map(folder.resolve().is_relative_to, near)) or self._users.may_follow(folder)
 
     def copy_folder(self, folder: Path, target: Path, without: Sequence[str]) -> None:
         """One of the user's. What is no text for the CLI is linked instead, since it can be large."""
@@ -120,7 +138,7 @@ class Skills:
         target.mkdir(parents=True)
         self.lend(folder)
         for entry in (entry for entry in _entries(folder) if entry.name not in without):
-            if any(_files_in(entry)) and entry.name != "node_modules":
+            if any(_files_in(entry, set())) and entry.name != "node_modules":
                 shutil.copytree(entry, target / entry.name, ignore_dangling_symlinks=True)
             else:
                 (target / entry.name).symlink_to(entry)
@@ -137,10 +155,10 @@ class Skills:
         if target:
             remove_folder(target)
         for folder, is_users in self._folders(places):
-            for file in _files_in(folder):
+            for file in _files_in(folder, set()):
                 inner = file.relative_to(folder)
                 name = ":".join(inner.with_suffix("").parts)
-                if name not in found and (is_users or self._may_copy(file, folder.resolve())):
+                if name not in found and (is_users or self._users.may_follow(file)):
                     found[name] = file
                     if target:
                         (target / inner).parent.mkdir(parents=True, exist_ok=True)
@@ -148,5 +166,5 @@ class Skills:
         return found
 
     def names_of(self, plugin: Path) -> Iterator[str]:
-        yield from (skill.name for skill in _skills_in(plugin / "skills"))
-        yield from (file.stem for file in _files_in(plugin / "commands"))
+        yield from (skill.name for skill in _skills_in(plugin / "skills", set()))
+        yield from (file.stem for file in _files_in(plugin / "commands", set()))

@@ -18,6 +18,7 @@ _SETTINGS = (
     *(".claude", ".agents", ".codex", ".gemini", ".opencode", ".coding-jobs"),
     *(".mcp.json", "opencode.json", "opencode.jsonc"),
 )
+_FOR_AGENTS = {"skills", "commands", "command", "agents", "rules", "roles"}
 _LINK_ROUNDS = 3
 
 
@@ -77,11 +78,29 @@ class UsersFiles:
         require_readable(found)
         return found
 
-    def is_secret(self, path: Path) -> bool:
-        """For what a repository's link leads to. The user's skills lie among their CLI's secrets, and are none."""
+    def is_tracked(self, path: Path) -> bool:
+        """For a path in one of the sources."""
+        project = max((each for each in self.projects if path.is_relative_to(each.source)), key=_depth, default=None)
+        if not project or not project.is_checkout:
+            return bool(project)
+        git = Git(project.source, environment=self._plan.host_environment)
+        name = str(path.relative_to(project.source))
+        return name in git.paths("--literal-pathspecs", "ls-files", "-z", "--recurse-submodules", "--", name)
+
+    def may_follow(self, path: Path) -> bool:
+        """The user's own links may lead anywhere. A repository may be a stranger's, and its links to their diary."""
         real = path.resolve()
-        is_closed = any(map(real.is_relative_to, [*self._files.secrets, self._files.home.state, Path("/proc")]))
-        return is_closed and {"skills", "commands", "agents", "rules"}.isdisjoint(real.parts)
+        links = [each.parent.resolve() / each.name for each in (path, *path.parents) if each.is_symlink()]
+        if not links:
+            return True
+        if self._files.is_secret(real):
+            return False
+        is_for_agents = real.suffix in (".md", ".toml") and not _FOR_AGENTS.isdisjoint(real.parent.parts[-2:])
+        return is_for_agents or self.is_tracked(real) or not any(map(self.is_tracked, links))
+
+
+def _depth(project: Project) -> int:
+    return len(project.source.parts)
 
 
 def _export(repository: Git, commit: str, paths: list[str], folder: Path) -> Iterator[str]:

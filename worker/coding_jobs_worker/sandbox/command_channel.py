@@ -20,7 +20,7 @@ from coding_jobs_worker.sandbox import exec_server
 from coding_jobs_worker.sandbox.exec_client import MORE_VARIABLES, PROOF, Client, real_shells
 from coding_jobs_worker.sandbox.exec_server import ENDED, FAILED, GO_ON, LISTEN, PAUSE, PAUSED, PROVED, STARTED
 from coding_jobs_worker.sandbox.files import JobFiles
-from coding_jobs_worker.waiting import first_of
+from coding_jobs_worker.waiting import first_of, in_thread
 
 _PORT = 28129  # inside the CLI's own network
 _REAL_SHELLS = Path("/run/coding-jobs")
@@ -66,7 +66,7 @@ class CommandChannel:
         self.server_argv = [_PYTHON, "-I", "-S", exec_server.__file__, str(self.servers_end.fileno())]
 
     def _find(self, program: str) -> str:
-        if not (found := shutil.which(program, path=self._environment["PATH"])):
+        if not (found := shutil.which(program, path=self._files.without_agents_folders(self._environment["PATH"]))):
             raise SandboxError(f"The agent needs {program}, which is not on PATH; install it.")
         return os.path.realpath(found) if program == "bash" else found
 
@@ -209,7 +209,7 @@ class CommandChannel:
             except subprocess.TimeoutExpired:
                 return subprocess.CompletedProcess(argv, 124, b"", b"It did not end in time.")
 
-        return await asyncio.to_thread(run)
+        return await in_thread(run)
 
     def close(self) -> None:
         """The server then ends with the last of its processes."""

@@ -18,6 +18,9 @@ from coding_jobs.workspace.workspace import Workspace
 from coding_jobs_worker.sandbox.steering_files import SteeringFiles
 
 _PACKAGE_FILES = ("package.json", "pyproject.toml", "setup.py")
+_CLIS_FOLDERS = (".claude", ".codex", ".gemini", "opencode")
+_OPEN_IN_THOSE = ("skills", "skill", "commands", "agents", "rules", "hooks", "scripts", "plugins", "extensions")
+_SCRIPTS = (".sh", ".py", ".js", ".mjs", ".ts", ".md")
 _OURS = ("wt_", "sp_", "check-wt_")
 _OWN_MOUNTS = ("/dev", "/proc", "/tmp")
 
@@ -93,9 +96,28 @@ class JobFiles:
         ]
         if self.has_own_home:
             layout.hidden.append(self.user_home)
+        if self._job.workspace == "current" and self.has_mounts:  # commands get a copy without its passwords
+            layout.hidden += [each.git_dir for each in self.checkouts]
         if self._job.workspace == "current" and self.may_write:
             layout.protected += self.steering.hold()
         return layout
+
+    def is_secret(self, real: Path, by_name: bool = True) -> bool:
+        """The user's skills and scripts lie among their CLI's secrets, and are none."""
+        if by_name and looks_like_key_file(real.name):
+            return True
+        for closed in (folder.resolve() for folder in (*self._credentials, self.home.state, Path("/proc"))):
+            if real.is_relative_to(closed):
+                is_a_clis = closed.name in _CLIS_FOLDERS or closed == self._plan.launch.settings_dir
+                inner = real.relative_to(closed).parts
+                return not (is_a_clis and inner and (inner[0] in _OPEN_IN_THOSE or real.suffix in _SCRIPTS))
+        return False
+
+    def without_agents_folders(self, search_path: str) -> str:
+        """For the CLI, which must run nothing that a command can write."""
+        writable = [self.worktree, *self.writable] if self.may_write else []
+        kept = (each for each in search_path.split(os.pathsep) if not any(map(Path(each).is_relative_to, writable)))
+        return os.pathsep.join(kept)
 
     def is_hidden(self, path: Path) -> bool:
         """Whether something that exists is out of a command's sight, and `readable` is the way to show it."""
@@ -126,7 +148,7 @@ class JobFiles:
 
     def lend_programs(self, words: list[str]) -> None:
         """For a hook or a server that config.toml switches on. A script comes with its package, or else its folder."""
-        for path in self.named_in(words):
+        for path in (path for path in self.named_in(words) if not self.is_secret(path.resolve())):
             self.lent.append(path)
             if path.is_file() and not any(map(path.resolve().is_relative_to, map(Path, SYSTEM_FOLDERS))):
                 above = [folder for folder in path.resolve().parents[:3] if self._is_narrow(folder)]

@@ -10,7 +10,8 @@ from pathlib import Path
 from coding_jobs.confinement import Layout
 from coding_jobs.confinement.secrets import config_home
 from coding_jobs.confinement.toolchains import needed_by_hooks
-from coding_jobs.git import OUR_IDENTITY
+from coding_jobs.disk import remove_folder
+from coding_jobs.git import OUR_IDENTITY, Git
 from coding_jobs.git.private_dir import Original, installed_hooks
 from coding_jobs.git.settings import Entries, GitSettings, as_config_file
 from coding_jobs.workspace.workspace import Workspace
@@ -28,6 +29,7 @@ esac
 exec {git} "$@"
 """
 _CASE = '{}) set -- --git-dir={} --work-tree="$top" "$@";;'
+_WITHOUT_SECRETS = ("objects", "refs", "reftable", "info", "lfs")
 
 
 class GitAccess:
@@ -68,7 +70,7 @@ class GitAccess:
         for number, (worktree, original) in enumerate(self._originals.items()):
             layout.readable += [*_with_borrowed(worktree.git_dir / "objects"), worktree.git_dir / "lfs/objects"]
             if self._workspace.is_users_own:
-                _show_read_only(layout, worktree, original, folder / f"git-config-{number}")
+                _show_read_only(layout, worktree, folder / f"git-{number}", has_mounts)
                 continue
             layout.readable += self._hooks(worktree, original.settings)
             (layout.writable if self._may_write else layout.readable).append(worktree.private.path)
@@ -97,15 +99,42 @@ class GitAccess:
             yield from [path] if path.is_absolute() and path.is_file() else []
 
 
-def _show_read_only(layout: Layout, worktree: Worktree, original: Original, config: Path) -> None:
+def _show_read_only(layout: Layout, worktree: Worktree, copy: Path, has_mounts: bool) -> None:
     """In the user's own checkout, where a stash of the agent's would take their edits away."""
     git_dir = worktree.git_dir
-    layout.show(git_dir)
-    layout.protected.append(git_dir)
-    layout.hidden += [git_dir / "logs/refs/stash"]
-    extra = [("core.repositoryformatversion", "1"), *[("core.checkstat", "minimal")] * (os.getuid() == 0)]
-    config.write_bytes(as_config_file([*original.settings.of_repository, *extra]))
-    layout.replaced[git_dir / "config"] = config
+    if not has_mounts:
+        layout.show(git_dir)
+        layout.protected.append(git_dir)
+        return
+    remove_folder(copy)
+    _mirror(layout, worktree.repository, git_dir, copy)
+    layout.replaced[git_dir] = copy
+    if worktree.admin_dir != git_dir:
+        _mirror(layout, worktree.repository, worktree.admin_dir, copy / worktree.admin_dir.relative_to(git_dir))
+
+
+def _mirror(layout: Layout, git: Git, real: Path, copy: Path) -> None:
+    """A git directory with cleaned settings, and those of its submodules."""
+    copy.mkdir(parents=True, exist_ok=True)
+    for entry in real.iterdir():
+        if entry.name in ("config", "config.worktree"):
+            entries = git.paths("config", "--file", str(entry), "--list", "-z")
+            kept = GitSettings.parse("".join(f"local\0{each}\0" for each in entries)).of_repository
+            pairs = (each.partition("\n")[::2] for each in entries)
+            kept += [
+                pair for pair in pairs if pair[0].startswith(("core.worktree", "core.repositoryformat", "extensions."))
+            ]
+            (copy / entry.name).write_bytes(as_config_file([*kept, ("core.checkstat", "minimal")]))
+        elif entry.name in _WITHOUT_SECRETS:
+            (copy / entry.name).mkdir()
+            layout.protected.append(entry)
+        elif entry.is_file() and entry.name != "FETCH_HEAD":
+            with suppress(FileNotFoundError):
+                shutil.copy2(entry, copy)
+    for folder, inner, names in os.walk(real / "modules"):
+        if "HEAD" in names:
+            inner.clear()
+            _mirror(layout, git, Path(folder), copy / Path(folder).relative_to(real))
 
 
 def _with_borrowed(objects: Path, depth: int = 0) -> Iterator[Path]:

@@ -107,6 +107,9 @@ class JobSandbox:
 
         return CommandChannel(self.files, self._launch.environment, fail)
 
+    def commands_path(self, search_path: str) -> str:
+        return search_path if self.files.has_mounts else f"{self.files.shared}/bin:{search_path}"
+
     def give(self, name: str, text: str) -> Path:
         """A file for the CLI to read, which keeps what it holds out of the command line."""
         return _written(self.files.given / name, text.encode(errors="replace"))
@@ -184,6 +187,7 @@ class JobSandbox:
         layout = None
         if self.is_on:
             environment |= {"TMPDIR": str(self.temp), **proxy_variables(self.egress.cli_proxy_url(self._proxy_port))}
+            environment["PATH"] = files.without_agents_folders(environment["PATH"])
             environment["GIT_DIR"] = os.devnull  # or its own git would run what the agent has configured
             layout = files.layout(temp)
             layout.uses_keychain = True
@@ -218,15 +222,14 @@ class JobSandbox:
             layout.replaced[path] = _written(files.shared / f"packages/{number}", text.encode(errors="replace"))
         git = GitAccess(files.workspace, files.may_write, takes_commits=bool(self._control))
         git.arrange(layout, files.shared, files.has_mounts)
-        self._history = git.serve_partial_clones(files.shared)
+        self._history = None if files.is_strict else git.serve_partial_clones(files.shared)
         git_settings = _written(own_home / ".gitconfig", git.users_settings())
-        environment = environment | self.command_variables
+        environment = environment | self.command_variables | {"PATH": self.commands_path(environment["PATH"])}
         if not (files.has_mounts and files.has_own_home):
             layout.writable.append(own_home)
             environment["GIT_CONFIG_GLOBAL"] = str(git_settings)
         if not files.has_mounts:
-            _written(files.shared / "bin/git", os.fsencode(git.wrapper(environment["PATH"]))).chmod(0o700)
-            environment["PATH"] = f"{files.shared}/bin:{environment['PATH']}"
+            _written(files.shared / "bin/git", os.fsencode(git.wrapper(self._launch.environment["PATH"]))).chmod(0o700)
         arrange(layout)
         ports = [*self.egress.command_ports(), *([self._history.port] if self._history else [])]
         return (await self._start(argv, environment, layout, ports, descriptors=descriptors))[0]

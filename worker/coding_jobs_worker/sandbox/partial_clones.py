@@ -5,10 +5,12 @@ import os
 import socket
 import subprocess
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from coding_jobs.git import Git
 from coding_jobs.git.settings import Entries, as_config_file
+from coding_jobs_worker.waiting import in_thread
 
 _SERVING = ("uploadpack.allowFilter=true", "uploadpack.hideRefs=refs", "uploadpack.hideRefs=HEAD")
 _REQUEST_SECONDS = 5
@@ -32,7 +34,7 @@ class PartialClones:
         return [(f"includeIf.gitdir:{private}.path", str(settings_file))]
 
     def _accept(self) -> None:
-        asyncio.get_running_loop().run_in_executor(None, self._serve, self._listener.accept()[0])
+        in_thread(partial(self._serve, self._listener.accept()[0]))
 
     def _serve(self, connection: socket.socket) -> None:
         with connection, suppress(OSError, ValueError, KeyError, IndexError):

@@ -49,6 +49,7 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
         while chunk := await reader.read(2**16):
             writer.write(chunk)
             await writer.drain()
+    with suppress(OSError):  # after a reset too, or the other side would wait for ever
         writer.write_eof()
 
 

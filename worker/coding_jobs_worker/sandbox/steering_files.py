@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _FILES = (".coding-jobs.toml", ".mcp.json", "opencode.json", "opencode.jsonc")
-_FOLDERS = (".coding-jobs", ".claude", ".codex", ".gemini", ".opencode")
+_FOLDERS = (".coding-jobs", ".claude", ".agents", ".codex", ".gemini", ".opencode")
 
 
 class SteeringFiles:
