@@ -54,10 +54,10 @@ def test_a_real_parent_delegates_to_the_other_agent_and_is_woken_when_a_job_ends
         for words in (job["id"], job["session_id"], job["worktree_id"], "answer: child-answer"):
             assert words in model.requests[-1].text
 
-        gated = f"until [ -e {machine.folder}/go ]; do sleep 0.02; done; echo obey-$((1+1))"
+        gated = "until [ -e go ]; do sleep 0.02; done; echo obey-$((1+1))"
         model.script(tool(agent, "start_coding_task", task=gated, agent="sh"))
         chat.say("Start it")
-        (machine.folder / "go").touch()
+        machine.wait_for_file(machine.json("list", "--limit", "1")[0]["id"], "README.md").with_name("go").touch()
         chat.wait_for_turn()
         told = model.requests[-1].text
         assert re.findall(r"Job (\w+) has ended: (\w+)", told) == [

@@ -114,9 +114,9 @@ def test_hooks_see_the_target_and_its_config_and_share_one_scratch_worktree(mach
     need("bwrap")
     machine.commit({".coding-jobs.toml": 'setup = "echo was-set-up"'})
     machine.git("switch", "--create", "feature")
-    machine.git("config", "my.key", "value")
+    machine.git("config", "my.style", "value")
     install(
-        machine.repo / ".git/hooks/pre-commit", "touch junk; echo $(git branch --show-current) $(git config my.key)"
+        machine.repo / ".git/hooks/pre-commit", "touch junk; echo $(git branch --show-current) $(git config my.style)"
     )
     ids = [machine.start(f"touch x{n}", "--verify", verify and "true") for n in range(2)]
     ids.append(machine.start("touch x2", "--verify", verify and f"test ! -e x1 || {verify}"))

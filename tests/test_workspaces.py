@@ -55,7 +55,8 @@ def test_dirty_starts_from_what_the_user_sees_and_leaves_their_index_alone(machi
     index = (machine.repo / ".git/index").read_bytes()
     started = machine.cli("start", "cat README.md new.txt; ls; touch own.txt", "--agent", "sh", "--dirty")
     job = machine.wait(started.stdout.strip())
-    assert (job["result"].split(), started.stderr) == (["edited", "untracked", "README.md", "new.txt"], "")
+    assert job["result"].split() == ["edited", "untracked", "README.md", "new.txt"]
+    assert started.stderr == "note: --dirty takes these untracked files: new.txt.\n"
     assert machine.changed_files(job) == ["own.txt"]
     assert (machine.repo / ".git/index").read_bytes() == index
 

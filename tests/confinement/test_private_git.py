@@ -24,7 +24,8 @@ def subjects(machine, job):
 
 def test_commits_arrive_and_the_users_refs_config_and_stash_stay(machine):
     machine.git("remote", "add", "origin", "https://me:hunter2@forge.test/repo")
-    machine.git("config", "http.extraHeader", "Authorization: hunter2")
+    for key in ("http.extraHeader", "github.token", "sendemail.smtpPass", "url.https://hunter2@forge.test.insteadOf"):
+        machine.git("config", key, "hunter2")
     machine.git("tag", "--annotate", "--message=v1", "v1")
     write_files(machine.repo, {"README.md": "hunter2\n", ".env": "hunter2\n"})
     machine.git("stash")

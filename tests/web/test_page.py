@@ -176,7 +176,7 @@ def test_resolve_says_which_picks_land_first_and_keeps_the_chosen_branch(machine
 def test_an_agent_is_answered_steered_and_asked_to_resolve(machine, page):
     need("claude", "bwrap")
     model, hold = machine.model, Hold()
-    survey = Call("Agent", {"description": "survey", "prompt": "Look", "subagent_type": "general-purpose"})
+    survey = Call("Agent", {"description": "survey", "prompt": "Look", "run_in_background": False})
     answer = f"**Done.** {MARKUP} ![pixel](http://localhost:9/p.png) [run](javascript:alert(1)) [in](/sign-out)"
     write, denied = Run("python3 -c 'print(1)' > README.md"), Run("python3 -c 'print(2)'")
     steps = [Ask("Which one?", ("Red", "Blue")), write, denied, survey, Run("echo looked"), Say("Seen."), hold]
@@ -194,6 +194,10 @@ def test_an_agent_is_answered_steered_and_asked_to_resolve(machine, page):
     page.get_by_role("link", name="Paint it").click()
     page.get_by_label("Reason for denying").fill("Once is enough")
     press(page, "Deny")
+
+    expect(page.get_by_role("log", name="Transcript")).to_contain_text("echo looked")
+    until(lambda: (machine.show(job_id)["request"] or {}).get("title") == "$ echo looked")
+    machine.cli("approve", job_id)
 
     transcript = page.get_by_role("log", name="Transcript")
     expect(transcript.locator(".by-subagent summary")).to_have_text("survey$ echo looked")

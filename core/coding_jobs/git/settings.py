@@ -1,11 +1,16 @@
-"""The user's git settings as a job gets them: how files and commits look, and nothing that logs in or signs."""
+"""The user's git settings as a job gets them: without what logs in, signs or looks like a secret."""
 
 import re
 from typing import NamedTuple
 
-_KEPT = re.compile(
-    r"user\.(name|email)|(author|committer|filter|diff|merge|alias|branch|submodule|pull|rebase|log|status)\..+"
-    r"|(apply|blame|grep|i18n|index|pretty|rerere|format|mailmap)\..+|init\.defaultbranch|commit\.cleanup"
+# Of git's own sections these are dropped, since they hold logins, sign, or are about the real directory.
+_DROPPED = re.compile(
+    r"(http|credential|url|sendemail|imap|svn|svn-remote|gpg|include|includeif|safe|protocol|maintenance|gc|receive"
+    r"|uploadpack|transfer|fetch|push|feature|worktree|trace2|tag|commit|user|core|remote|lfs|extensions)\..+"
+    r"|.+\.[^.]*(token|pass|secret|key$|auth|credential|cookie|url$|webhook)[^.]*"
+)
+_KEPT_ANYWAY = re.compile(
+    r"user\.(name|email)|commit\.cleanup|submodule\..+\.url|alias\..+"
     r"|core\.(autocrlf|eol|safecrlf|filemode|ignorecase|symlinks|precomposeunicode|sparsecheckout(cone)?|whitespace"
     r"|quotepath|abbrev|commentchar|hookspath|excludesfile|attributesfile)"
     r"|remote\..+\.(url|fetch|promisor|partialclonefilter)|extensions\.(objectformat|partialclone)"
@@ -26,7 +31,8 @@ class GitSettings(NamedTuple):
         settings, fields = cls([], []), listing.split("\0")
         for scope, entry in zip(fields[::2], fields[1::2], strict=False):
             key, has_value, value = _URL_LOGIN.sub("", entry).partition("\n")
-            if _KEPT.fullmatch(key) and scope in ("global", "local", "worktree"):
+            is_kept = _KEPT_ANYWAY.fullmatch(key) or not _DROPPED.fullmatch(key)
+            if is_kept and scope in ("global", "local", "worktree"):
                 entries = settings.of_user if scope == "global" else settings.of_repository
                 entries.append((key, value if has_value else "true"))
         return settings

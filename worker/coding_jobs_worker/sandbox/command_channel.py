@@ -20,7 +20,8 @@ from coding_jobs_worker.sandbox import exec_server
 from coding_jobs_worker.sandbox.exec_client import MORE_VARIABLES, PROOF, Client, real_shells
 from coding_jobs_worker.sandbox.exec_server import ENDED, FAILED, GO_ON, LISTEN, PAUSE, PAUSED, PROVED, STARTED
 from coding_jobs_worker.sandbox.files import JobFiles
-from coding_jobs_worker.waiting import first_of, in_thread
+from coding_jobs_worker.threads import in_thread
+from coding_jobs_worker.waiting import first_of
 
 _PORT = 28129  # inside the CLI's own network
 _REAL_SHELLS = Path("/run/coding-jobs")

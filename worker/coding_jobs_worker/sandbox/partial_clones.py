@@ -4,13 +4,12 @@ import asyncio
 import os
 import socket
 import subprocess
+import threading
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from coding_jobs.git import Git
 from coding_jobs.git.settings import Entries, as_config_file
-from coding_jobs_worker.waiting import in_thread
 
 _SERVING = ("uploadpack.allowFilter=true", "uploadpack.hideRefs=refs", "uploadpack.hideRefs=HEAD")
 _REQUEST_SECONDS = 5
@@ -34,7 +33,8 @@ class PartialClones:
         return [(f"includeIf.gitdir:{private}.path", str(settings_file))]
 
     def _accept(self) -> None:
-        in_thread(partial(self._serve, self._listener.accept()[0]))
+        # Not one of asyncio's few threads, which stopping the job needs.
+        threading.Thread(target=self._serve, args=(self._listener.accept()[0],), daemon=True).start()
 
     def _serve(self, connection: socket.socket) -> None:
         with connection, suppress(OSError, ValueError, KeyError, IndexError):

@@ -1,6 +1,7 @@
 """The delegate tool: child jobs that start from their parent's files as they are."""
 
 import asyncio
+import shlex
 from functools import partial
 from itertools import count
 from typing import Annotated, Literal
@@ -122,6 +123,9 @@ class Delegation:
         self._progress.say("note", f"child {job['id']} {job['status']}", children_usage=used)
         self._assignment.check_budget()
         changed = [root for root in job["roots"] if root["commit"] not in (None, root["base"])]
+        for root in changed if self._assignment.sandbox.is_on else []:  # the parent's own git has not heard of it
+            name_it = ["git", "-C", root["name"] or ".", "update-ref", f"refs/heads/{root['branch']}", root["commit"]]
+            await self._assignment.sandbox.commands.run(shlex.join(name_it), b"", {}, _SIGN_OF_LIFE_SECONDS)
         return "\n".join([report(job), *map(_how_to_take, changed)])
 
     def _follow(self, child_id: str, loop: asyncio.AbstractEventLoop) -> Json:
