@@ -95,8 +95,16 @@ def _relay(pipes: dict[int, socket.socket], ended: int, client: socket.socket) -
         return False
 
 
-def _discard(pipe: int) -> None:
+def _let_go(pipe: int) -> None:
     """What a command has left in the background must be able to go on writing."""
+    (watched := select.poll()).register(pipe, select.POLLIN)
+    if watched.poll(0) == [(pipe, select.POLLHUP)]:
+        os.close(pipe)
+    else:
+        _in_thread(_discard, pipe)
+
+
+def _discard(pipe: int) -> None:
     with open(pipe, "rb", buffering=0) as output:
         while output.read(_CHUNK):
             continue
@@ -107,6 +115,7 @@ class Server:
         self._runner = runner
         self._password = runner.recv(PASSWORD_LENGTH, socket.MSG_WAITALL)
         self._streams: dict[tuple[bytes, bytes], SimpleQueue[Connection]] = {}
+        self._environment = dict(os.environb)
         self._starting = threading.Lock()
         self._has_children, self._has_none = threading.Event(), threading.Event()
         self._endings: dict[int, int] = {}  # for each command, a pipe that gets its exit code
@@ -154,7 +163,7 @@ class Server:
             streams = {role: self._streams.setdefault((client, role), SimpleQueue()).get() for role in roles}
             for role in roles:
                 del self._streams[client, role]
-            environment = {**os.environb, **dict(each.partition(b"=")[::2] for each in variables), b"PWD": folder}
+            environment = {**self._environment, **dict(each.partition(b"=")[::2] for each in variables), b"PWD": folder}
             self._run(connection, kind, streams, lambda ends: self._start(argv, folder, environment, ends))
 
     def _run(
@@ -165,10 +174,7 @@ class Server:
         start: Callable[[list[int]], tuple[int, int]],
     ) -> None:
         stdin, feed = os.pipe()
-        if b"in" in streams:
-            _in_thread(_feed, streams.pop(b"in"), feed)
-        else:
-            os.close(feed)
+        source = streams.pop(b"in", None)
         pipes = {role: os.pipe() for role in streams}
         ends = [stdin, pipes[b"out"][1], pipes.get(b"err", pipes[b"out"])[1]]
         try:
@@ -179,8 +185,10 @@ class Server:
                 streams[b"out"][0].sendall(f"coding-jobs: the command cannot be started: {error}\n".encode())
                 return
             finally:
-                for end in set(ends):
+                for end in (*set(ends), *([] if source else [feed])):
                     os.close(end)
+                if source:
+                    _in_thread(_feed, source, feed)
             self._runner.send(kind)
             with open(ended, "rb", buffering=0) as ending:
                 is_heard = _relay({pipes[role][0]: streams[role][0] for role in pipes}, ended, client)
@@ -194,7 +202,7 @@ class Server:
             for role, (connection, reader) in streams.items():
                 reader.close()
                 connection.close()
-                _in_thread(_discard, pipes[role][0])
+                _let_go(pipes[role][0])
 
     def _start(
         self, argv: list[bytes], folder: bytes, environment: dict[bytes, bytes], ends: list[int]

@@ -14,6 +14,7 @@ from coding_jobs.hosts import HostRule
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 _HOP_BY_HOP = ("proxy-authorization", "proxy-connection", "connection")
 _CONNECT_SECONDS = 30
+_CHUNK = 2**19  # a request to the model holds the whole conversation
 
 
 class Blocked(Exception):
@@ -46,7 +47,7 @@ async def resolve(host: str, port: int) -> list[str]:
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     with suppress(OSError):
-        while chunk := await reader.read(2**16):
+        while chunk := await reader.read(_CHUNK):
             writer.write(chunk)
             await writer.drain()
     with suppress(OSError):  # after a reset too, or the other side would wait for ever
@@ -115,7 +116,7 @@ class Proxy:
                 else:
                     await self._proxy(reader, writer)
 
-        self._servers.append(await asyncio.start_server(handle, sock=listener))
+        self._servers.append(await asyncio.start_server(handle, sock=listener, limit=_CHUNK))
 
     def close(self) -> None:
         for server in self._servers:
