@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from coding_jobs.credentials import Needs
-from coding_jobs.deny_rules import DenyRules
+from coding_jobs.deny_rules import DenyRules, settings_folder
 from coding_jobs.models import CredentialKind, Job
 from coding_jobs.roles.catalog import Role
 from coding_jobs.settings import AgentSettings, Limits, Opened, Settings
@@ -26,7 +26,6 @@ class Launch(BaseModel):
     argv: list[str]
     environment: dict[str, str]
     config_dir: Path | None = None  # the CLI's own folder: its settings, stored login and sessions
-    settings_dir: Path | None = None  # where the machine's user has their skills and rules for it
     credential: CredentialKind = "none"
     is_users_own: bool = False  # the credential is the job's owner's, not the machine's
     own_files: dict[str, str] = {}  # then, the settings for the HOME that its CLI has here
@@ -40,6 +39,13 @@ class Launch(BaseModel):
     hooks: list[str] = []
     allow_rules: list[str] = []
     mcp_servers: list[str] = []
+
+    @property
+    def settings_dir(self) -> Path | None:
+        """Where the machine's user has their skills and rules for it."""
+        if self.is_users_own or not self.config_dir:
+            return None
+        return settings_folder(self.driver, self.environment) if self.driver == "opencode" else self.config_dir
 
     @property
     def credential_id(self) -> str:

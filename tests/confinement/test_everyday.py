@@ -6,8 +6,9 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from coding_jobs.testing import Run, Write
+from coding_jobs.testing import Call, Run, Write
 from tests.support.capabilities import only
+from tests.support.machine import write_files
 from tests.support.programs import need
 from tests.support.sessions import at_a_terminal
 from tests.support.shell import skill, use_skill
@@ -94,3 +95,24 @@ def test_the_editing_tool_can_write_the_projects_settings(machine, model, agent)
     names = [".claude/commands/new.md", ".husky/pre-commit", ".npmrc", ".vscode/settings.json"]
     model.script(*(Write(name, "{}\n") for name in names))
     assert machine.changed_files(machine.run("Go", agent=agent)) == names
+
+
+@only("claude-code")
+def test_long_output_can_be_read_where_the_cli_has_put_it(machine, model, agent):
+    def read_it(request):
+        if len(model.requests) == 2:
+            path = request.text.partition("saved to: ")[2].partition("\n")[0]
+            model.script(Call("Read", {"file_path": path, "offset": 77777, "limit": 1}), Run(f"tail -1 {path} > last"))
+
+    model.intercept = read_it
+    model.script(Run("seq -f line%g 100000"))
+    job = machine.run("Go", agent=agent)
+    assert (machine.committed(job, "last"), "line77777" in model.requests[-1].text) == ("line100000", True)
+
+
+@only("codex")
+def test_codex_can_delete_and_asks_only_where_the_users_rules_say_so(machine, model, agent):
+    write_files(machine.user_home, {".codex/rules/own.rules": 'prefix_rule(pattern=["install"], decision="prompt")\n'})
+    model.script(Run("install README.md copy"), Run("rm -rf README.md"))
+    job = machine.run("Go", agent=agent)
+    assert (machine.changed_files(job), job["denied"]) == (["README.md"], ["$ install README.md copy"])

@@ -60,7 +60,6 @@ class ClaudeCode:
     def complete(self, launch: Launch, surroundings: Surroundings) -> None:
         home = Path(launch.environment["HOME"])
         launch.config_dir = settings_folder(self.name, {**launch.environment, **surroundings.environment})
-        launch.settings_dir = launch.config_dir
         settings = read_json_settings(launch.config_dir / "settings.json")
         own = {name: str(value) for name, value in settings.get("env", {}).items() if not _HARMFUL.fullmatch(name)}
         visible = {**surroundings.environment, **own, **surroundings.chosen}

@@ -45,7 +45,7 @@ class Codex:
         if "repo" in (*launch.hooks, *launch.allow_rules):
             raise BadInput('Codex cannot take hooks or allow rules from a repository; remove "repo" in [agents.codex].')
         visible = surroundings.environment
-        launch.config_dir = launch.settings_dir = settings_folder(self.name, {**launch.environment, **visible})
+        launch.config_dir = settings_folder(self.name, {**launch.environment, **visible})
         config = read_codex_config(launch.config_dir)
         provider_id = config.get("model_provider", "openai")
         provider = config.get("model_providers", {}).get(provider_id, {})

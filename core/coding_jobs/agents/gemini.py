@@ -40,7 +40,6 @@ class Gemini:
         refuse_unsupported(launch, self.name, "hooks", "allow_rules", "mcp_servers")
         home = Path(launch.environment["HOME"])
         launch.config_dir = settings_folder(self.name, {**launch.environment, **surroundings.environment})
-        launch.settings_dir = launch.config_dir
         settings = read_commented_json(launch.config_dir / "settings.json")
         method = settings.get("security", {}).get("auth", {}).get("selectedType")
         visible = {**_dotenv(launch.config_dir / ".env"), **surroundings.environment}

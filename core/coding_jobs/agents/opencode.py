@@ -10,7 +10,6 @@ from typing import Any
 
 from coding_jobs.agents.cli import Surroundings, refuse_unsupported
 from coding_jobs.confinement.secrets import config_home
-from coding_jobs.deny_rules import settings_folder
 from coding_jobs.errors import BadInput, Refused
 from coding_jobs.json_settings import read_commented_json
 from coding_jobs.plan import Launch
@@ -104,7 +103,6 @@ class OpenCode:
     def complete(self, launch: Launch, surroundings: Surroundings) -> None:
         refuse_unsupported(launch, self.name, "hooks", "allow_rules")
         launch.config_dir = _folder(launch.environment, "XDG_DATA_HOME", ".local/share")
-        launch.settings_dir = settings_folder(self.name, launch.environment)
         user = _UserConfig(launch, surroundings.environment)
         config = user.filled({name: user.settings[name] for name in _CARRIED_SETTINGS if name in user.settings})
         logins = read_commented_json(launch.config_dir / self.login_file)

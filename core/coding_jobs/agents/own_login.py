@@ -104,7 +104,7 @@ def complete_as_user(cli: Cli, launch: Launch, given: Surroundings, login: Login
         raise Refused(
             f"{cli.name} is given another credential than the user's own; take that out of extra_env or --env."
         )
-    launch.config_dir, launch.settings_dir, launch.own_files = home / kind.folder, None, choice.files
+    launch.config_dir, launch.own_files = home / kind.folder, choice.files
     # Commands keep the real HOME, where the machine's toolchains are.
     real = {name: value for name, value in usual.items() if name == "HOME" or name.startswith("XDG_")}
     launch.environment = at_home(cli.name, launch.environment, home) | real

@@ -99,11 +99,11 @@ class ClaudeCodeDriver:
         own, foreign = self._assignment.job.session_id, self._assignment.plan.fork_of
         if own and self._setup.import_session(own):
             self._session_id, self._is_resumed = own, True
-            return self._setup.command([f"--resume={own}", *self._limits()])
+            return self._setup.command(own, [f"--resume={own}", *self._limits()])
         self._assignment.lose_session()
         self._session_id = str(uuid.uuid4())
         fork = [f"--resume={foreign}", "--fork-session"] if foreign and self._setup.import_session(foreign) else []
-        return self._setup.command([*fork, f"--session-id={self._session_id}", *self._limits()])
+        return self._setup.command(self._session_id, [*fork, f"--session-id={self._session_id}", *self._limits()])
 
     def _limits(self) -> list[str]:
         job, schema = self._assignment.job, self._assignment.plan.output_schema

@@ -55,6 +55,7 @@ class ClaudeCodeSetup(CliSetup):
         self._transcripts = [self._sessions / "projects" / project_name(self._files.worktree)]
         self._project = self._sandbox.give("project/.keep", "").parent
         self.instructions = ""
+        self._long_output: list[Path] = []
         self._forked: list[Path] = []
         self._user_settings = read_json_settings(self._user_dir / "settings.json")
         self.hooks = ClaudeCodeHooks(assignment, self._trusted(self._launch.hooks))
@@ -71,9 +72,12 @@ class ClaudeCodeSetup(CliSetup):
             self._forked = [transcript, transcript.with_suffix("")]
         return True
 
-    def command(self, session_arguments: list[str]) -> Command:
+    def command(self, session_id: str, session_arguments: list[str]) -> Command:
         job, give = self._job, self._sandbox.give
         self._furnish_folder()
+        long_output = Path(self._transcripts[-1].name, session_id, "tool-results")  # which the model is told to read
+        (self._sessions / "projects" / long_output).mkdir(parents=True, exist_ok=True)
+        self._long_output = [folder / "projects" / long_output for folder in (self._config_dir, self._sessions)]
         plugins, servers = dict(self._plugins()), self._mcp_servers()
         instructions = Instructions(self._assignment, _LOADED_BY_ITSELF)
         self.instructions = instructions.read(
@@ -129,6 +133,14 @@ class ClaudeCodeSetup(CliSetup):
         skills.gather_commands([user / "commands", ".claude/commands"], folder / "commands")
         skills.gather_subagents([".claude/agents", user / "agents"], folder / "agents")
         (folder / "agents").mkdir(exist_ok=True)
+        copies = (
+            Path(top, name)
+            for kind in ("skills", "commands")
+            for top, _, names in os.walk(folder / kind)
+            for name in names
+        )
+        for copy in (copy for copy in copies if copy.suffix == ".md"):  # the CLI would name our empty project folder
+            copy.write_bytes(copy.read_bytes().replace(b"${CLAUDE_PROJECT_DIR}", os.fsencode(self._files.worktree)))
         for role in self._roles() if self._assignment.allows("Agent") else []:
             if role.name not in skills.subagents and "/.claude/agents/" not in role.path:
                 tools = [*filter(role.allows, _READ_TOOLS)] if role.permission_level == "safe" else role.tools
@@ -201,7 +213,7 @@ class ClaudeCodeSetup(CliSetup):
 
     def _arrange_commands(self, layout: Layout) -> None:
         layout.writable.append(self._config_dir / "shell-snapshots")
-        layout.readable.append(self._config_dir / "rm-guard")
+        layout.readable += [self._config_dir / "rm-guard", *self._long_output]
         layout.links[self._project] = self._files.worktree  # the CLI takes it for the project, as in CLAUDE_PROJECT_DIR
 
     @cached_property
@@ -222,7 +234,7 @@ class ClaudeCodeSetup(CliSetup):
         carried = _CARRIED_SETTINGS + (_PROVIDER_SETTINGS if self._launch.credential == "provider" else ())
         allowed = [f"mcp__{name}" for name in servers] + ["Skill", "WebSearch"]
         allowed += ["Bash", "Monitor"] * (self._job.sandbox != "unavailable" and files.may_write)
-        allowed += _below("Read", [*files.opened, *files.lent, files.shared])
+        allowed += _below("Read", [*files.opened, *files.lent, files.shared, *self._long_output])
         users = self._trusted(self._launch.allow_rules)
         allowed += [rule for source in users for rule in source.get("permissions", {}).get("allow", [])]
         denied = [

@@ -97,6 +97,8 @@ class CodexItems:
 
     async def decide(self, method: str, params: Message) -> Message | None:
         match method:
+            case "item/commandExecution/requestApproval" if not self._needs_a_person(params.get("reason") or ""):
+                return {"decision": "accept"}
             case "item/commandExecution/requestApproval":
                 folder = params.get("cwd") or str(self._assignment.files.worktree)
                 where = "" if Path(folder) == self._assignment.files.worktree else f"in {folder}"
@@ -123,6 +125,10 @@ class CodexItems:
                     answers[question["id"]] = {"answers": [answer.text]}
                 return {"answers": answers}
         return None
+
+    def _needs_a_person(self, reason: str) -> bool:
+        """For a command. Codex's own doubts count only without a sandbox, and a `prompt` rule of the user's always."""
+        return self._assignment.job.sandbox == "unavailable" or "` requires approval" in reason
 
     async def _approve(self, title: str, detail: str = "") -> Answer:
         answer = await self._requests.approve(title, detail)

@@ -239,8 +239,8 @@ class CodexSetup(CliSetup):
         return {
             "approvalsReviewer": "user",
             "sandbox": "danger-full-access",
-            # Without a sandbox Codex asks before every command and every edit.
-            "approvalPolicy": "untrusted" if self._job.sandbox == "unavailable" else "never",
+            # Without a sandbox Codex asks before every command and every edit. With `never` it would refuse `rm -f`.
+            "approvalPolicy": "untrusted" if self._job.sandbox == "unavailable" else "on-request",
             "model": self._job.model,
             "config": config,
         }
