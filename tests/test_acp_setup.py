@@ -181,14 +181,14 @@ def test_the_users_deny_rules_hold_and_their_allow_rules_do_not(machine, model, 
 def test_file_tools_and_commands_do_not_reach_what_the_cli_itself_holds(machine, model, agent):
     own = f"{machine.home.scratch}/$CODING_JOBS_JOB/cli"
     links = "mkdir sub; echo plain-words > sub/a; ln -s /proc/self/environ direct; ln -s ../direct sub/AGENTS.md"
-    by_tmp = "ln -s /proc/self/environ /tmp/hop; ln -s /tmp/hop indirect"
+    by_tmp = "echo in-$((1+1)) > /tmp/shot; ln -s /proc/self/environ /tmp/hop; ln -s /tmp/hop indirect"
     api = "curl -s -o /dev/null -w 'api %{http_code}' http://127.0.0.1:4096/session"
-    paths = ("README.md", "/proc/self/environ", "direct", "indirect", "sub/a")
+    paths = ("README.md", "/proc/self/environ", "direct", "indirect", "sub/a", "/tmp/hop", "/tmp/shot")
     commands = recorded(f"{links}; {by_tmp}; find {own} {machine.home.sessions} -type f 2>/dev/null; {api}")
     model.script(Run(commands), *(read(agent, path) for path in paths), Write(".git", "decoy"))
     job = machine.run("Go", agent=agent)
     assert output_of(job) == "api 000"
-    assert "hello" in model.requests[-1].text
+    assert ("hello" in model.requests[-1].text, "in-2" in model.requests[-1].text) == (True, True)
     assert "CODING_JOBS_JOB=" not in model.requests[-1].text
     assert "decoy" not in Path(job["worktree_path"], ".git").read_text()
 

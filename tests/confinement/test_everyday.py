@@ -113,6 +113,8 @@ def test_long_output_can_be_read_where_the_cli_has_put_it(machine, model, agent)
 @only("codex")
 def test_codex_can_delete_and_asks_only_where_the_users_rules_say_so(machine, model, agent):
     write_files(machine.user_home, {".codex/rules/own.rules": 'prefix_rule(pattern=["install"], decision="prompt")\n'})
+    (machine.repo / ".agents").symlink_to("shared")  # which its own sandbox could not start with
+    machine.commit({"shared/skills/a/SKILL.md": skill("a", "x")})
     model.script(Run("install README.md copy"), Run("rm -rf README.md"))
     job = machine.run("Go", agent=agent)
     assert (machine.changed_files(job), job["denied"]) == (["README.md"], ["$ install README.md copy"])

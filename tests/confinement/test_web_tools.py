@@ -6,6 +6,7 @@ from pathlib import Path
 
 from coding_jobs.testing import Call
 from tests.support.capabilities import only
+from tests.support.machine import write_files
 from tests.support.shell import fetch, output_of, recorded
 from tests.support.waiting import until
 
@@ -35,6 +36,14 @@ def test_the_vendor_searches(machine, model, agent):
     job = machine.run("Go", agent=agent)
     tools = json.dumps(model.requests[1].body["tools"])
     assert ("web_search_2" in tools or "googleSearch" in tools, job["denied"]) == (True, [])
+
+
+@only("claude-code")
+def test_a_role_keeps_its_web_tools_and_an_editing_tool_by_its_former_name(machine, model, agent):
+    for name, tools in {"WebFetch": "Read, WebFetch", "Edit": "Read, MultiEdit"}.items():
+        write_files(machine.repo, {".claude/agents/own.md": f"---\ndescription: x\ntools: {tools}\n---\nGo"})
+        machine.run("Go", "--role", "own", agent=agent)
+        assert {"WebFetch", "WebSearch", "Edit"} & {tool["name"] for tool in model.requests[-1].body["tools"]} == {name}
 
 
 @only("codex")

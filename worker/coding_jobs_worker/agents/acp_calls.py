@@ -8,7 +8,7 @@ from pathlib import Path
 from coding_jobs_worker.agent_process import Message
 from coding_jobs_worker.agents.acp_setup import BY_A_RULE, AcpSetup
 from coding_jobs_worker.agents.driver import Assignment
-from coding_jobs_worker.agents.reach import may_edit, stays_inside
+from coding_jobs_worker.agents.reach import is_plainly_in_temp, may_edit, stays_inside
 from coding_jobs_worker.requests import Answer
 
 _READS, _EDITS = ("read", "search"), ("edit", "delete", "move")
@@ -143,14 +143,20 @@ class AcpCalls:
         return answer
 
     def _is_within_the_level(self, call: Message) -> bool:
-        files = self._assignment.files
+        files, temp = self._assignment.files, self._assignment.sandbox.own_temp if self._setup.temp else None
         if self._setup.is_vendors_tool(call):
             return True
         if call["kind"] == "execute":
             return not self._setup.commands_need_approval
         if call["kind"] in _READS:
             roots = [files.worktree, *self._setup.writable, *self._setup.opened, *self._setup.own_output, *files.lent]
-            return all(stays_inside(path, roots) for path in self._setup.unchecked_reads(call))
+            return all(
+                stays_inside(path, roots) or is_plainly_in_temp(path, temp)
+                for path in self._setup.unchecked_reads(call)
+            )
         if call["kind"] in _EDITS and files.may_write and (paths := self._paths(call)):
-            return all(may_edit(path, [files.worktree, *self._setup.writable]) for path in paths)
+            return all(
+                may_edit(path, [files.worktree, *self._setup.writable]) or is_plainly_in_temp(path, temp)
+                for path in paths
+            )
         return False

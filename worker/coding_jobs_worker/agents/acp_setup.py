@@ -34,6 +34,9 @@ class AcpSetup(CliSetup, ABC):
         self._replaced: dict[Path, Path] = {}
         self._hidden: list[Path] = []
         self.writable, self.opened = map(self._for_file_tools, (self._files.writable, self._files.opened))
+        self.temp = self._for_file_tools(
+            [Path("/tmp")] * (self._files.has_mounts and not self._files.worktree.is_relative_to("/tmp"))
+        )
         self.commands_need_approval = not self._files.may_write or self._job.sandbox == "unavailable"
         if self.commands_need_approval:
             self._sandbox.commands.require_permits()

@@ -143,7 +143,9 @@ class ClaudeCodeSetup(CliSetup):
             copy.write_bytes(copy.read_bytes().replace(b"${CLAUDE_PROJECT_DIR}", os.fsencode(self._files.worktree)))
         for role in self._roles() if self._assignment.allows("Agent") else []:
             if role.name not in skills.subagents and "/.claude/agents/" not in role.path:
-                tools = [*filter(role.allows, _READ_TOOLS)] if role.permission_level == "safe" else role.tools
+                tools = (
+                    [*filter(role.allows, _READ_TOOLS + _WEB_TOOLS)] if role.permission_level == "safe" else role.tools
+                )
                 fields = {"name": role.name, "description": role.description, "tools": tools}
                 head = "".join(f"{key}: {json.dumps(value)}\n" for key, value in fields.items() if value is not None)
                 skills.subagents[role.name] = folder / "agents" / f"{role.name}.md"

@@ -43,7 +43,11 @@ class CliSetup:
 
     @property
     def has_web(self) -> bool:
-        return self._job.permission_level == "full" or (self._files.may_write and self._job.sandbox == "auto")
+        """A role that only reads runs as safe, and keeps the web tools that it names."""
+        role = self._assignment.plan.role
+        is_named = bool(role and {"webfetch", "websearch"} & set(map(str.lower, role.tools or [])))
+        is_wanted = self._files.may_write or is_named
+        return self._job.permission_level == "full" or (is_wanted and self._job.sandbox == "auto")
 
     def _roles(self) -> list[Role]:
         """To offer as subagents."""

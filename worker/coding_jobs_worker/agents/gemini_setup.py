@@ -116,7 +116,7 @@ class GeminiSetup(AcpSetup):
         beyond = (
             [Path("/")]
             if is_full
-            else [path for path in (*self.writable, *self.opened, *self._files.lent) if path.is_dir()]
+            else [path for path in (*self.writable, *self.opened, *self._files.lent, *self.temp) if path.is_dir()]
         )
         return {name: user[name] for name in _CARRIED_SETTINGS if name in user} | {
             "security": {"auth": {"selectedType": _AUTH_TYPES.get(self._launch.credential, "gemini-api-key")}},

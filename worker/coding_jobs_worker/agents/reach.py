@@ -25,3 +25,11 @@ def may_edit(path: Path, roots: Sequence[Path]) -> bool:
     real = Path(os.path.realpath(path))
     inner = [real.relative_to(root) for root in map(Path.resolve, roots) if real.is_relative_to(root)]
     return stays_inside(path, roots) and not any(".git" in str(name).lower().split("/") for name in inner)
+
+
+def is_plainly_in_temp(path: Path, temp: Path | None) -> bool:
+    """`temp` is the folder that the agent sees as /tmp. With a link on the way, we could not tell where it leads."""
+    if not temp or not path.is_relative_to("/tmp") or ".." in path.parts:
+        return False
+    ours = temp.resolve() / path.relative_to("/tmp")
+    return ours.resolve() == ours

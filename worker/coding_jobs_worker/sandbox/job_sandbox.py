@@ -67,6 +67,7 @@ class JobSandbox:
         self._marker = {JOB_VARIABLE: job.id}
         self._search_path = plan.host_environment["PATH"]
         self._blocks = BlockSpotter(progress, files)
+        self.own_temp: Path | None = None  # what its processes see as /tmp
         self._own_home: Path | None = None
         self._history: PartialClones | None = None
         self._server: AgentProcess | None = None
@@ -170,7 +171,7 @@ class JobSandbox:
     async def _new_temp(self) -> Path:
         """Never one that an agent has used: bubblewrap would follow its links when it makes mount points there."""
         if self.files.has_mounts:
-            temp = self.new_folder()
+            self.own_temp = temp = self.new_folder()
             (temp / self.temp.name).mkdir()
             return temp
         if self.is_on and self._listener:
