@@ -33,6 +33,11 @@ def test_deeper_paths_come_later_and_on_one_path_the_denial_does():
     ]
 
 
+def test_homes_are_closed_and_the_keychain_is_for_a_cli_alone():
+    assert [line for line in rules() if line.startswith('(deny file-read-data (subpath "/Users")')]
+    assert ["SecurityServer" in "".join(rules(uses_keychain=each)) for each in (False, True)] == [True, False]
+
+
 def test_a_path_is_resolved_and_cannot_end_its_rule(tmp_path):
     (tmp_path / "link").symlink_to('/x/é") (allow default')
     assert rules(readable=[tmp_path / "link"])[-1] == '(allow file-read* (subpath "/x/é\\") (allow default"))'

@@ -191,7 +191,9 @@ class JobSandbox:
             environment["PATH"] = files.without_agents_folders(environment["PATH"])
             environment["GIT_DIR"] = os.devnull  # or its own git would run what the agent has configured
             layout = files.layout(temp)
-            layout.uses_keychain = True
+            if self._launch.credential == "login" and not files.has_mounts:
+                layout.uses_keychain = True
+                layout.show(files.user_home / "Library/Keychains")
             layout.readable.append(files.given)
             layout.writable.append(files.cli_home)
             for folder in self._launch.provider_folders:
