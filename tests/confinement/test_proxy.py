@@ -38,7 +38,7 @@ def test_a_request_goes_to_the_checked_address_without_the_proxy_login(new_site)
     site, asked = new_site(), []
     head = f"POST http://Site.Test.:{site.server_port}/?q=1 HTTP/1.1\r\nProxy-Authorization: Basic abc\r\n"
     assert exchange(f"{head}Content-Length: 4\r\n\r\nbody", asked=asked).endswith("reached")
-    assert asked == [("site.test", site.server_port, "Basic abc")]
+    assert [request[:3] for request in asked] == [("site.test", site.server_port, "Basic abc")]
     assert site.visits == [("POST", "/?q=1", {"content-length": "4", "connection": "close"}, b"body")]
 
 

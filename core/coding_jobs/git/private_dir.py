@@ -215,9 +215,10 @@ class PrivateDir(GitFolder):
     def take_over(self, other: "PrivateDir") -> None:
         """With what setup has configured there."""
         self.delete()
-        with suppress(FileNotFoundError):
+        if other.folder.exists():
             other.folder.rename(self.folder)
 
     def delete(self) -> None:
-        self._loan.unlink(missing_ok=True)
-        remove_folder(self.folder)
+        if self.folder.exists():
+            self._loan.unlink(missing_ok=True)  # first, so that what is left is never taken for the agent's work
+            remove_folder(self.folder)
