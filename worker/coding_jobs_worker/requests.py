@@ -6,12 +6,13 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from coding_jobs.models import Blocked, Job, Order, Request, now
 from coding_jobs.plan import Plan
 from coding_jobs.store import OUTAGES
 from coding_jobs.text import one_line, shorten
+from coding_jobs_worker.answer import Answer
 from coding_jobs_worker.inbox import Inbox
 from coding_jobs_worker.progress import Progress
 from coding_jobs_worker.verdict import Verdict
@@ -21,13 +22,6 @@ _MAX_DETAIL_CHARACTERS = 200_000
 _LOOK_SECONDS = 1.0
 DECLINED = "The user declined."
 _UNANSWERED = Verdict("waiting", "unanswered")
-
-
-class Answer(NamedTuple):
-    """`text` is for the agent: the answer to its question, or why it may not go on."""
-
-    granted: bool
-    text: str = ""
 
 
 _NOBODY_THERE = Answer(False, "This job may not do that. Go on without it, and say so in your answer.")

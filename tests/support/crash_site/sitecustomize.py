@@ -16,7 +16,7 @@ _MAKING = {"open", "os.mkdir", "os.rename", "os.symlink", "os.link", "os.truncat
 _DELETING = {"os.remove", "os.rmdir"}
 _READING_GIT = {
     *("rev-parse", "rev-list", "log", "cat-file", "ls-tree", "ls-files", "status", "config", "diff-tree", "diff-index"),
-    *("merge-base", "symbolic-ref", "for-each-ref", "check-ignore"),
+    *("merge-base", "symbolic-ref", "for-each-ref", "show-ref", "check-ignore"),
 }
 _ONLY_ADDING_OBJECTS = {"commit-tree", "write-tree", "merge-tree"}
 _FULL = 'echo "fatal: write error: No space left on device" >&2; exit 128'

@@ -9,7 +9,7 @@ from coding_jobs_worker.agent_process import Message
 from coding_jobs_worker.agents.acp_setup import BY_A_RULE, AcpSetup
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.reach import is_plainly_in_temp, may_edit, stays_inside
-from coding_jobs_worker.requests import Answer
+from coding_jobs_worker.answer import Answer
 
 _READS, _EDITS = ("read", "search"), ("edit", "delete", "move")
 _URL = re.compile(r"\w+://\S+")

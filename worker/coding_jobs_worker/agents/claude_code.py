@@ -17,8 +17,8 @@ from coding_jobs_worker.agents.claude_code_usage import ClaudeCodeUsage
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.prompt_commands import named_by
 from coding_jobs_worker.agents.reach import may_edit
+from coding_jobs_worker.answer import Answer
 from coding_jobs_worker.inbox import Prompt
-from coding_jobs_worker.requests import Answer
 from coding_jobs_worker.sandbox import Command
 from coding_jobs_worker.verdict import API_FAULT, LOGIN_FAILED, USAGE_LIMIT, Verdict, failure
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from coding_jobs_worker.agent_process import MAX_MESSAGE_BYTES, Message
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.reach import may_edit
-from coding_jobs_worker.requests import Answer
+from coding_jobs_worker.answer import Answer
 
 _FORBIDDEN = re.compile(r"`(.*?)` rejected: ", re.DOTALL)
 

@@ -11,11 +11,11 @@ from coding_jobs.plan import Plan
 from coding_jobs.text import shorten
 from coding_jobs_worker.agent_process import AgentProcess
 from coding_jobs_worker.agents.users_files import UsersFiles
+from coding_jobs_worker.answer import Answer
 from coding_jobs_worker.control import Control
 from coding_jobs_worker.inbox import Prompt
 from coding_jobs_worker.included_secrets import LoginWatch, secrets_among
 from coding_jobs_worker.progress import Progress
-from coding_jobs_worker.requests import Answer
 from coding_jobs_worker.sandbox import Command, JobSandbox
 from coding_jobs_worker.sandbox.proxy import Blocked
 from coding_jobs_worker.verdict import Verdict, failure

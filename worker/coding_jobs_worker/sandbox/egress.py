@@ -10,9 +10,8 @@ from coding_jobs.agents import CLIS
 from coding_jobs.hosts import HostRule, as_address
 from coding_jobs.plan import Plan
 from coding_jobs_worker.progress import Progress
-from coding_jobs_worker.requests import Requests
 from coding_jobs_worker.sandbox.blocks import network_refusal
-from coding_jobs_worker.sandbox.host_questions import HostQuestions
+from coding_jobs_worker.sandbox.host_questions import AskPerson, HostQuestions
 from coding_jobs_worker.sandbox.proxy import Blocked, Request, basic_login, resolve
 
 _MOST_FORWARDS = 100
@@ -33,7 +32,7 @@ class Egress:
         progress: Progress,
         registries: set[HostRule],
         discover: Callable[[], Awaitable[set[HostRule]]],
-        requests: Requests | None = None,
+        ask_person: AskPerson | None = None,
     ) -> None:
         self._progress = progress
         self._strict = progress.job.sandbox == "strict"
@@ -45,7 +44,7 @@ class Egress:
         self._reported: set[str] = set()
         self.own_ports: list[int] = []  # the runner's servers for this job
         self.is_fetching = False  # for the model, so the CLI is held to its vendor and the commands' hosts
-        self.questions = HostQuestions(requests)
+        self.questions = HostQuestions(ask_person)
         self._is_closed = progress.job.permission_level == "safe" and plan.launch.driver in CLIS  # to commands
         self._password = os.urandom(16).hex()
 

@@ -10,13 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from coding_jobs.confinement import START_TRIES, Layout, wrapper
 from coding_jobs.home import Home
 from coding_jobs.models import Job
 from coding_jobs.plan import JOB_VARIABLE, Plan
 from coding_jobs_worker.agent_process import AgentProcess
-from coding_jobs_worker.control import Control
 from coding_jobs_worker.progress import Progress
 from coding_jobs_worker.sandbox.blocks import BlockSpotter
 from coding_jobs_worker.sandbox.command_channel import SERVER_FILES, CommandChannel, SandboxError
@@ -30,6 +30,9 @@ from coding_jobs_worker.sandbox.partial_clones import PartialClones
 from coding_jobs_worker.sandbox.proxy import Proxy
 from coding_jobs_worker.sandbox.registries import Project
 from coding_jobs_worker.verdict import failure
+
+if TYPE_CHECKING:  # it loads Redis, which a merge's hooks would wait for
+    from coding_jobs_worker.control import Control
 
 _PROXY_PORT = 28128  # inside the job's own network, and below the range that the kernel hands out
 _SAY_READY = ("/bin/sh", "-c", 'printf .; exec "$@"', "sh")
@@ -53,7 +56,7 @@ class JobSandbox:
         progress: Progress,
         project: Project,
         job: Job | None = None,
-        control: Control | None = None,
+        control: "Control | None" = None,
     ) -> None:
         """`job` stands in for the running one where a check runs in a scratch copy. Only the agent has `control`."""
         job = job or progress.job
@@ -78,7 +81,7 @@ class JobSandbox:
         host = {**plan.host_environment, **self._marker}
         discover = partial(discover_registries, project.ecosystems, home, host, self._packages)
         registries = project.registries | self._packages.registries
-        self.egress = Egress(plan, progress, registries, discover, control.requests if control else None)
+        self.egress = Egress(plan, progress, registries, discover, control.requests.opens if control else None)
         self.egress.report_unreachable_endpoints()
         if plan.access.allowed_egress is not None and not files.is_strict:
             progress.warn("allowed_egress does not limit this job, since it holds only under the profile strict.")
