@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,3 +28,11 @@ def read_json_settings(path: Path) -> dict[str, Any]:
 
 def read_commented_json(path: Path) -> dict[str, Any]:
     return parse_json_settings(_TRAILING_COMMA.sub(r"\1", _COMMENT.sub(r"\1", read_user_file(path) or "")), path)
+
+
+def strings_in(settings: object) -> Iterator[str]:
+    if isinstance(settings, str):
+        yield settings
+    elif isinstance(settings, dict | list):
+        for value in settings.values() if isinstance(settings, dict) else settings:
+            yield from strings_in(value)

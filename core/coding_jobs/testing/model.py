@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, Self
 
+from coding_jobs.json_settings import strings_in
 from coding_jobs.testing import anthropic, gemini, openai, opencode
 from coding_jobs.testing.steps import Fail, Hold, Reply, Say, Step
 
@@ -33,15 +34,7 @@ class ModelRequest:
     @property
     def text(self) -> str:
         """Every string in the request, for looking up what the model was told."""
-        return "\n".join(_strings(self.body))
-
-
-def _strings(value: object) -> Iterable[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
+        return "\n".join(strings_in(self.body))
 
 
 def _frame(event: dict[str, Any]) -> str:

@@ -1,7 +1,7 @@
 """What the start of every agent's CLI has in common."""
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,14 +12,6 @@ from coding_jobs_worker.agents.skills import Skills
 from coding_jobs_worker.sandbox.exec_client import MORE_VARIABLES
 
 _MOST_LISTED = 200
-
-
-def strings_in(settings: object) -> Iterator[str]:
-    if isinstance(settings, str):
-        yield settings
-    elif isinstance(settings, dict | list):
-        for value in settings.values() if isinstance(settings, dict) else settings:
-            yield from strings_in(value)
 
 
 def words_in(commands: Iterable[str]) -> list[str]:

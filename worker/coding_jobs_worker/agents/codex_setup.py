@@ -14,9 +14,9 @@ from coding_jobs.confinement import Layout
 from coding_jobs.deny_rules import DenyRules
 from coding_jobs.disk import remove_folder
 from coding_jobs.errors import Refused
-from coding_jobs.json_settings import read_json_settings
+from coding_jobs.json_settings import read_json_settings, strings_in
 from coding_jobs.plan import JOB_SERVER
-from coding_jobs_worker.agents.cli_setup import CliSetup, strings_in, words_in
+from coding_jobs_worker.agents.cli_setup import CliSetup, words_in
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.instructions import Instructions
 from coding_jobs_worker.agents.session_files.codex import CodexSession
