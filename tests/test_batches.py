@@ -7,6 +7,7 @@ import pytest
 
 from coding_jobs.errors import BadInput
 from coding_jobs_cli.batch_file import parse_batch
+from tests.support.machine import write_files
 from tests.support.programs import need
 from tests.support.terminal import Terminal
 
@@ -169,3 +170,68 @@ def test_best_of_shows_all_candidates_verified_and_non_empty_first(machine):
     assert [
         job["agent"] for job in machine.json("run", "Go", "--agent", "idle", "--agent", "wrong", "--best-of", "2")
     ] == ["wrong", "idle"]
+
+
+TODO = """---
+title: Plans
+---
+# Shop
+
+Some words on the
+state of things.
+
+## Now
+
+- [ ] Add coupons, which the cart
+  takes off the total
+  - one for each order
+  - [x] agree on the rules
+
+      ```sh
+      - not an item
+      ```
+- [x] Rename the cart
+  - and its tests
+* Fix the typo that is
+wrapped without an indent
+* ~~Drop the API~~
+
+<!-- - hidden -->
+```
+- an example
+```
+## Later
+1. Speed up `checkout`
+2) [X] Done too
+- [ ]
+"""
+TASKS = [
+    "Add coupons, which the cart\ntakes off the total\n- one for each order\n- [x] agree on the rules\n\n"
+    "    ```sh\n    - not an item\n    ```",
+    "Fix the typo that is\nwrapped without an indent",
+    "Speed up `checkout`",
+]
+
+
+def test_a_markdown_list_is_read_as_people_write_one(machine):
+    write_files(machine.repo, {"TODO.MD": "\ufeff" + TODO.replace("\n", "\r\n")})
+    assert [job["prompt"] for job in machine.json("batch", "TODO.MD", "--dry-run")] == TASKS
+    shown = machine.cli("batch", "-", "--dry-run", "--agent", "sh", input="## Now\n- one\n  more\n- two\n")
+    assert shown.stdout == "  1. one\n     more\n     (agent: sh)\n  2. two\n     (agent: sh)\n"
+    assert "priority must be" in machine.cli("batch", "TODO.MD", "--dry-run", "--priority", "x", code=2).stderr
+    started = machine.cli("batch", "TODO.MD", "--agent", "sh").stdout.split()
+    assert [machine.show(job_id)["prompt"] for job_id in started] == TASKS
+    assert [job["id"] for job in machine.api.jobs() if job["repo"] == str(machine.repo)] == started[::-1]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("## Now\nA line that\nis wrapped\n", "has no list"),
+        ("- [x] done\n", "is ticked"),
+        ("- one\n-[ ] two\n", "Line 2"),
+    ],
+)
+def test_markdown_without_a_clear_list_starts_nothing(text, cause):
+    with pytest.raises(BadInput, match=cause):
+        parse_batch(text, Path("TODO.md"))

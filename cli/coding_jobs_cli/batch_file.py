@@ -1,6 +1,7 @@
-"""Reading a batch: YAML, JSON, JSON Lines, or one prompt a line."""
+"""Reading a batch: YAML, JSON, JSON Lines, a Markdown list, or one prompt a line."""
 
 import json
+import re
 from pathlib import Path
 
 from coding_jobs.api import Json
@@ -12,6 +13,8 @@ from coding_jobs.validation import did_you_mean
 
 _OPTIONS = {*BatchEntry.model_fields, *RESOLVED_OPTIONS} - {"submitter"}
 _LISTS = ("after", "env", "root", "notify")
+_MARKDOWN_LINE = re.compile(r"([-*+]|\d+[.)])\s")
+_STARTS_AS_MARKDOWN = re.compile(rf"##+\s|.*:$|{_MARKDOWN_LINE.pattern}")
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
@@ -34,6 +37,12 @@ def _json(text: str, number: int, name: str) -> object:
         raise BadInput(f"{place} is not valid JSON ({error.msg}, column {error.colno}); {fix}.") from None
 
 
+def _markdown(text: str, name: str) -> list[str]:
+    from coding_jobs_cli.batch_markdown import read_markdown
+
+    return read_markdown(text, name)
+
+
 def _document(text: str, ending: str, name: str) -> object:
     """The file's ending decides the form. Without a known one, its first line does."""
     numbered = ((number, line.strip()) for number, line in enumerate(text.split("\n"), 1))
@@ -41,6 +50,9 @@ def _document(text: str, ending: str, name: str) -> object:
     if not lines:
         return []
     first = lines[0][1]
+    looks_like_yaml = first.startswith(("- prompt:", "- id:", "- name:", "- {"))
+    if ending in (".md", ".markdown") and not looks_like_yaml and first != "jobs:":
+        return _markdown(text, name)
     if ending in (".yaml", ".yml") or first in ("---", "jobs:") or first.startswith("defaults:"):
         from coding_jobs_cli.batch_yaml import read_yaml
 
@@ -50,10 +62,12 @@ def _document(text: str, ending: str, name: str) -> object:
     if ending in (".json", ".jsonl", ".ndjson") or first.startswith("{"):
         return [_json(line, number, name) for number, line in lines]
     # Whatever is left would start a job for each of its lines.
-    if first.startswith(("- prompt:", "- id:", "- name:", "- {")):
+    if looks_like_yaml:
         raise BadInput(f"{name} looks like YAML rather than one prompt a line; name it *.yaml, or start it with ---.")
     if ending in (".csv", ".tsv", ".toml"):
         raise BadInput(f"A batch cannot be a {ending} file; write it as YAML, JSON Lines or one prompt a line.")
+    if any(_MARKDOWN_LINE.match(line) for _, line in lines) and _STARTS_AS_MARKDOWN.match(first):
+        return _markdown(text, name)
     if fence := next((number for number, line in lines if line.startswith("```")), None):
         raise BadInput(f"Line {fence} of {name} is not a prompt; remove the ``` lines.")
     return [line for _, line in lines]

@@ -10,7 +10,7 @@ import typer
 
 from coding_jobs.api import Api, Json
 from coding_jobs.errors import BadInput
-from coding_jobs.sources import SOURCE_OPTIONS, Sources
+from coding_jobs.sources import RESOLVED_OPTIONS, SOURCE_OPTIONS, Sources
 from coding_jobs.text import read_user_file
 from coding_jobs_cli import job_options as o
 from coding_jobs_cli.arguments import AsJson, JobId
@@ -123,8 +123,12 @@ def resume(
 )
 def batch(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="YAML, JSON Lines or one prompt a line; - is standard input.")
+        Path,
+        typer.Argument(
+            metavar="FILE", help="A Markdown list, YAML, JSON Lines or one prompt a line; - is standard input."
+        ),
     ],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the jobs, and start none.")] = False,
     as_json: AsJson = False,
     **given: object,
 ) -> None:
@@ -137,6 +141,9 @@ def batch(
     for number, entry in enumerate(parse_batch(text, file), 1):
         try:
             options = o.for_the_api({**defaults, **entry})
+            if dry_run:
+                _require_valid(options)
+                options.pop("dirty", None)  # which would commit a snapshot
             if options.get("dirty") and not any(each.get("dirty") for each, _ in jobs):
                 connect()  # as for `start`
             if (place := repr([options.get(name) for name in SOURCE_OPTIONS])) not in known:
@@ -144,6 +151,8 @@ def batch(
         except BadInput as error:
             raise BadInput(f"Job {number} of the batch: {error}") from None
         jobs.append((options, known[place]))
+    if dry_run:
+        return _show_entries([options for options, _ in jobs], as_json)
     queued = connect().batch(jobs)
     if as_json:
         say_json(queued)
@@ -153,3 +162,25 @@ def batch(
         [warning for job in queued for warning in job["warnings"]],
         [note for each in known.values() for note in each.notes()],
     )
+    return None
+
+
+def _require_valid(options: Json) -> None:
+    from pydantic import ValidationError
+
+    from coding_jobs.spec import BatchEntry
+    from coding_jobs.validation import explain
+
+    try:
+        BatchEntry.model_validate({name: value for name, value in options.items() if name not in RESOLVED_OPTIONS})
+    except ValidationError as error:
+        raise BadInput(f"{explain(error.errors()[0])}; fix it.") from None
+
+
+def _show_entries(entries: list[Json], as_json: bool) -> None:
+    if as_json:
+        say_json(entries)
+    for number, entry in enumerate([] if as_json else entries, 1):
+        options = ", ".join(f"{name}: {value}" for name, value in entry.items() if name != "prompt" and value)
+        say(f"{number:>3}. " + f"{entry['prompt']}\n{options and f'({options})'}".strip().replace("\n", "\n     "))
+    tell(f"{len(entries):,} job{'s' * (len(entries) > 1)} would be started.")
