@@ -26,7 +26,9 @@ from coding_jobs.workspace.workspace import Workspace
 from coding_jobs_worker.agent_phase import AgentPhase
 from coding_jobs_worker.agents.driver import Assignment
 from coding_jobs_worker.agents.peer import PeerPhase, stop_abandoned_turn
-from coding_jobs_worker.checks import Checks
+from coding_jobs_worker.checks.running import Checks
+from coding_jobs_worker.checks.setup import may_run_checks, set_up
+from coding_jobs_worker.checks.verification import Verifier
 from coding_jobs_worker.control import Control
 from coding_jobs_worker.fleet.fitting import Fitted
 from coding_jobs_worker.fleet.lease import Lease
@@ -40,12 +42,10 @@ from coding_jobs_worker.redaction import Redactor
 from coding_jobs_worker.sandbox import JobSandbox, SandboxError
 from coding_jobs_worker.sandbox.files import users_checkouts
 from coding_jobs_worker.sandbox.registries import Project, read_project
-from coding_jobs_worker.setup import may_run_checks, set_up
 from coding_jobs_worker.spares.taking import SpareUse
 from coding_jobs_worker.suspension import hold_for
 from coding_jobs_worker.user_login import users_login
 from coding_jobs_worker.verdict import CANCELLED, MAX_RESULT_CHARACTERS, Stop, Verdict, failure
-from coding_jobs_worker.verification import Verifier
 from coding_jobs_worker.waiting import first_of
 
 _RUNNER_DIED = Verdict("orphaned", "runner_died", "The job's runner was killed, or the machine restarted.")

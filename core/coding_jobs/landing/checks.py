@@ -204,7 +204,7 @@ class Scratch:
 
     def _run(self, request: CheckRequest) -> None:
         """The worker's package has the job's network and caches, and core may only start it as a program."""
-        argv = [sys.executable, "-P", "-m", "coding_jobs_worker.landing_checks"]
+        argv = [sys.executable, "-P", "-m", "coding_jobs_worker.checks.on_request"]
         pipe, locks = subprocess.PIPE, held_locks.get()  # if we are killed, the next command waits for it to stop
         with subprocess.Popen(
             argv, stdin=pipe, stdout=pipe, text=True, pass_fds=locks, start_new_session=True

@@ -22,13 +22,13 @@ from coding_jobs.settings import Settings, load_settings
 from coding_jobs.workspace.spare_contents import Baseline, users_commit
 from coding_jobs.workspace.spares import Ready, Spare, Spares
 from coding_jobs.workspace.workspace import Workspace
-from coding_jobs_worker.checks import Checks
+from coding_jobs_worker.checks.running import Checks
+from coding_jobs_worker.checks.setup import set_up, still_to_run
 from coding_jobs_worker.ports import reserve_ports
 from coding_jobs_worker.process_tree import ProcessTree
 from coding_jobs_worker.progress import Progress
 from coding_jobs_worker.redaction import Redactor
 from coding_jobs_worker.sandbox.registries import read_project
-from coding_jobs_worker.setup import set_up, still_to_run
 from coding_jobs_worker.spares.orders import Order
 from coding_jobs_worker.spares.priority import lower_session_of
 from coding_jobs_worker.verdict import Stop

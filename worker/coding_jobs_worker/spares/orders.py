@@ -11,9 +11,9 @@ from coding_jobs.models import Job, Root, now
 from coding_jobs.plan import COMMAND_DRIVER, JOB_VARIABLE, Launch, Plan
 from coding_jobs.workspace.spares import PREFIX, Spare
 from coding_jobs.workspace.workspace import admin_dir
-from coding_jobs_worker.checks import passed_to_checks
+from coding_jobs_worker.checks.running import passed_to_checks
+from coding_jobs_worker.checks.setup import may_run_checks
 from coding_jobs_worker.ports import PORT_VARIABLES
-from coding_jobs_worker.setup import may_run_checks
 
 _OF_THE_MOMENT = (JOB_VARIABLE, "SSH_AUTH_SOCK", *PORT_VARIABLES)
 

@@ -16,8 +16,8 @@ from coding_jobs.text import one_line
 from coding_jobs.workspace.spare_contents import adapt
 from coding_jobs.workspace.spares import Ready, Spare, Spares
 from coding_jobs.workspace.workspace import Workspace
+from coding_jobs_worker.checks.setup import may_run_checks
 from coding_jobs_worker.progress import Progress
-from coding_jobs_worker.setup import may_run_checks
 from coding_jobs_worker.spares.orders import Order, environment_of, fit_of
 
 _SLOW_SECONDS = 0.5

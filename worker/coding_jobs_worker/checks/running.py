@@ -13,6 +13,7 @@ from coding_jobs.home import Home
 from coding_jobs.models import Check, Job
 from coding_jobs.plan import COMMAND_DRIVER, Launch, Plan
 from coding_jobs_worker.agent_process import AgentProcess, read_text
+from coding_jobs_worker.checks.strict_shell import strict_script
 from coding_jobs_worker.limits import excess
 from coding_jobs_worker.process_tree import ProcessTree
 from coding_jobs_worker.progress import Progress
@@ -23,7 +24,7 @@ from coding_jobs_worker.waiting import first_of
 
 _TAIL_CHARACTERS = 8000
 _LOOK_SECONDS, _DRAIN_SECONDS = 0.2, 2.0
-_IN_FOLDER = ("/bin/sh", "-c", 'cd "./$0" && exec /bin/sh -c "$1" 2>&1')
+_IN_FOLDER = ("/bin/sh", "-c", 'cd "./$0" && exec bash -c "$1" 2>&1')
 
 
 class Red(NamedTuple):
@@ -70,7 +71,7 @@ class Checks:
         self._progress.say("tool", f"{label}{where}: $ {check.command}", {"tool": label})
         launch = Launch(
             driver=COMMAND_DRIVER,
-            argv=[*_IN_FOLDER, check.folder, check.command],
+            argv=[*_IN_FOLDER, check.folder, strict_script(check.command)],
             environment={**self.environment, **variables},
         )
         access = self._plan.access.model_copy(update={"writable": [*self._plan.access.writable, *map(str, writable)]})

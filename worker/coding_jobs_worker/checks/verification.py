@@ -13,9 +13,9 @@ from coding_jobs.text import printable
 from coding_jobs.workspace.combining import name_files
 from coding_jobs.workspace.kinds import check_settings_among, named_by_checks, tests_among
 from coding_jobs.workspace.workspace import Workspace
-from coding_jobs_worker.checks import Checks, Red
+from coding_jobs_worker.checks.running import Checks, Red
+from coding_jobs_worker.checks.setup import set_up
 from coding_jobs_worker.progress import Progress
-from coding_jobs_worker.setup import set_up
 
 _MOST_NAMED = 50
 

@@ -21,13 +21,13 @@ from coding_jobs.plan import COMMAND_DRIVER, JOB_VARIABLE, Brief, Fitting, Launc
 from coding_jobs.settings import load_settings
 from coding_jobs.text import printable
 from coding_jobs.workspace.workspace import Workspace
-from coding_jobs_worker.checks import Checks, Red
+from coding_jobs_worker.checks.running import Checks, Red
+from coding_jobs_worker.checks.setup import set_up
 from coding_jobs_worker.ports import reserve_ports
 from coding_jobs_worker.process_tree import ProcessTree
 from coding_jobs_worker.progress import Progress
 from coding_jobs_worker.redaction import Redactor
 from coding_jobs_worker.sandbox.registries import read_project
-from coding_jobs_worker.setup import set_up
 from coding_jobs_worker.verdict import CANCELLED, Stop, Verdict
 
 

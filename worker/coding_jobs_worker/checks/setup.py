@@ -9,7 +9,7 @@ from coding_jobs.models import Check, Job, Root
 from coding_jobs.plan import PEER_DRIVER, Plan
 from coding_jobs.workspace.workspace import Workspace
 from coding_jobs.workspace.worktree import Worktree
-from coding_jobs_worker.checks import Checks, Red
+from coding_jobs_worker.checks.running import Checks, Red
 from coding_jobs_worker.progress import Progress
 
 # For each language, the first lock file that is there decides.
