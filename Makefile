@@ -5,7 +5,7 @@ export PATH := $(BIN):$(CURDIR)/$(AGENTS)/node_modules/.bin:$(PATH)
 
 .PHONY: install demo test lint bench chaos lock
 
-install: .venv/installed $(AGENTS)/node_modules/installed
+install: .venv/installed $(AGENTS)/node_modules/installed tests/hook_tools/node_modules/installed
 
 .venv/installed: requirements.lock pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -14,9 +14,9 @@ install: .venv/installed $(AGENTS)/node_modules/installed
 	touch $@
 
 # Node comes from the virtual environment where the machine has none.
-$(AGENTS)/node_modules/installed: $(AGENTS)/package-lock.json | .venv/installed
+tests/%/node_modules/installed: tests/%/package-lock.json | .venv/installed
 	command -v npm >/dev/null || $(BIN)/pip install --quiet --requirement $(AGENTS)/node.lock
-	cd $(AGENTS) && npm ci --no-audit --no-fund --loglevel=error
+	cd tests/$* && npm ci --no-audit --no-fund --loglevel=error
 	touch $@
 
 demo: install

@@ -1,29 +1,47 @@
 """A taken spare equals a fresh checkout, whatever has become of the repository since it was made."""
 
+import asyncio
 import os
 import random
 import shutil
 import subprocess
 import time
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 from coding_jobs.git import creation
 from coding_jobs.git.authorship import Watch
 from coding_jobs.models import Job, Root, now
+from coding_jobs.workspace.setup_reads import SetupReads
 from coding_jobs.workspace.spare_contents import Baseline, Unusable, adapt
 from coding_jobs.workspace.spares import Spare, Spares
 from coding_jobs.workspace.workspace import Workspace, admin_dir
+from coding_jobs_worker.checks.read_watch import ReadWatch
 from tests.support.machine import write_files
 
 # It fails if it runs twice. It writes ignored, unignored and tracked files, and records the folder that it ran in.
 SETUP = """mkdir env; pwd >env/where
 cat uv.lock .npmrc conf/* lib/version >env/got 2>/dev/null || true
+if test -e flag; then touch env/flagged; fi; sh script 2>/dev/null >env/ran || true
 rm -rf made; echo made >made
 test -f stamp || rm -f stamp; echo stamped >>stamp
 test -d pkg || { rm -f pkg; mkdir pkg; }; echo cache >pkg/x.pyc"""
 PLAIN = ["a", "a/b", "a/b/c", "d", "pkg/one", "sp ace/é", os.fsdecode(b"\xff"), ".env"]
-TELLING = ["uv.lock", "conf/x", "made", "made/in", "stamp", "pkg", "env2/x", ".gitignore", ".gitattributes"]
+TELLING = [
+    "uv.lock",
+    "conf/x",
+    "conf/y",
+    "flag",
+    "script",
+    "made",
+    "made/in",
+    "stamp",
+    "pkg",
+    "env2/x",
+    ".gitignore",
+    ".gitattributes",
+]
 IGNORED = "env\n*.pyc\n.env\n.npmrc\nlocal/\n"
 FIRST = {".gitignore": IGNORED, ".worktreeinclude": ".env\n.npmrc\nlocal/**\n", "stamp": "0\n", "pkg/one": "1\n"}
 ROUNDS = 30
@@ -80,7 +98,7 @@ class World:
     def job(self, name, commit, branch):
         git_dir = str(self.repo / ".git")
         places = {"repo": str(self.repo), "git_dir": git_dir, "admin_dir": admin_dir(git_dir, name, None)}
-        root = Root(**places, submitted=commit, base=commit, branch=branch, setup_inputs=["conf"])
+        root = Root(**places, submitted=commit, base=commit, branch=branch)
         ids = dict.fromkeys(["id", "first_id", "worktree_id", "name", "prompt", "agent"], name)
         return Job(**ids, timeout=1, created_at=now(), roots=[root], sandbox="none")
 
@@ -103,9 +121,18 @@ def set_up(workspace):
     worktree = workspace.worktree(workspace.roots[0])
     if not worktree.set_up_mark.exists():
         watch = Watch(workspace, "setup")
-        subprocess.run(["sh", "-ec", SETUP], cwd=workspace.path, check=True)
+        reads = SetupReads(commits=[worktree.git.resolve("HEAD")], commands=SETUP)
+        asyncio.run(run_watched(workspace, reads))
         watch.finish()
-        worktree.set_up_mark.touch()
+        reads.save(worktree)
+
+
+async def run_watched(workspace, reads):
+    with closing(ReadWatch(workspace, reads)) as reading:
+        reading.open()
+        reading.begin()
+        subprocess.run(["sh", "-ec", SETUP], cwd=workspace.path, check=True)
+        reading.end()
 
 
 def everything_about(workspace):

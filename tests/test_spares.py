@@ -44,7 +44,7 @@ def test_a_job_takes_the_spare_that_was_set_up_as_its_own_would_be(own_machine):
     need("bwrap")
     machine, outside = own_machine, own_machine.folder / "outside"
     machine.configure(ON)
-    command = f'cat uv.lock >env/lock; echo "$TOKEN" >env/token; touch {outside} 2>/dev/null'
+    command = f'cat uv.lock >env/lock; echo "$TOKEN" >env/token; touch {outside} 2>/dev/null || true'
     with_setup(machine, command, **{"uv.lock": "user's", ".worktreeinclude": ".env\n"})
     write_files(machine.repo, {".env": "old"})
     secret = {"agent": "confined", "env": {"TOKEN": "first-secret"}}
@@ -101,6 +101,26 @@ def test_a_job_takes_the_spare_that_was_set_up_as_its_own_would_be(own_machine):
     spare = ready_spare(machine, other_than=spare)
     machine.cli("worktree", "remove", spare.id[:8])
     assert not mine(machine) and not machine.home.worktree(spare.id).exists()
+
+
+def test_setup_runs_again_when_what_it_has_read_has_changed(own_machine):
+    need("bwrap")
+    machine = own_machine
+    machine.configure(ON)
+    with_setup(machine, "git config a.b c; sh generate >env/made", generate="cat $(cat list)", list="a", a="1", b="2")
+    machine.run("true", agent="confined")
+    spare = None
+    for change, made, is_kept in [
+        ({"b": "3", "docs/new.md": ""}, "1", True),
+        ({"a": "4"}, "4", False),
+        ({"generate": "git log -1 --format=%s"}, "Add generate", False),
+        ({"b": "5"}, "Add b", False),
+    ]:
+        spare = ready_spare(machine, other_than=spare)
+        machine.commit(change)
+        job = machine.run("cat env/made", agent="confined")
+        assert Path(job["worktree_path"]).name == spare.id
+        assert (job["result"], "which is set up" in machine.log(job["id"])) == (made, is_kept)
 
 
 def marked(spare):

@@ -1,6 +1,7 @@
 """All about one job, as `show` prints it."""
 
 from coding_jobs.api import Json
+from coding_jobs.evidence import is_about_the_result
 from coding_jobs.text import one_line, printable
 from coding_jobs_cli.render import CREDENTIALS, changes, run_time, usage
 
@@ -17,6 +18,10 @@ def _verify_details(job: Json) -> str:
     rounds = f", after {record['rounds']} fix round{'s' * (record['rounds'] > 1)}" if record["rounds"] else ""
     commit = f" at {record['commit'][:10]}" if record["commit"] else ""
     lines = [("passed" if record["passed"] else "failed") + commit + rounds]
+    if not is_about_the_result(job):
+        later = job["followed_by"]
+        how = f"{later} has followed it" if later else f"`coding-jobs verify {job['id']}` checks the present one"
+        lines.append(f"that is no longer the result; {how}")
     if record["base_was_red"] is not None:
         lines.append("the base was red already" if record["base_was_red"] else "the base was green")
     remarks = {

@@ -17,6 +17,7 @@ from coding_jobs_cli.prompts import PromptCommand
 # Help panel -> command -> (module:function, help).
 _COMMANDS = {
     "Jobs": {
+        "init": ("init:init", "Find this project's setup and tests, try them in a sandbox, and save them."),
         "start": ("submit:start_or_run", "Queue a job and print its id."),
         "run": ("submit:start_or_run", "Run a job, show its progress and print its answer. Ctrl-C cancels it."),
         "list": ("inspect:list_jobs", "List jobs, newest first."),
@@ -50,6 +51,8 @@ _COMMANDS = {
     "Results": {
         "diff": ("diff:diff", "Show what a merge of a job would change, also while it runs."),
         "review": ("review:review", "List the unmerged results, with what to know before you merge them."),
+        "exec": ("trying:exec_in_job", "Run a command in a job's worktree and sandbox, with its ports open to you."),
+        "verify": ("trying:verify", "Run the check on a result as it is now. Exits 1 if it fails."),
         "merge": ("merge:merge", "Land results on their target branch, in order: all of them or none."),
         "pr": ("merge:pr", "Push what a merge would land, and open a pull request."),
         "open": ("open_job:open_job", "Take over a job's session and worktree in the agent's own interactive CLI."),

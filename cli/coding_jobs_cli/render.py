@@ -10,7 +10,7 @@ import typer
 
 from coding_jobs.api import Json
 from coding_jobs.durations import format_duration
-from coding_jobs.evidence import describe_verification
+from coding_jobs.evidence import describe_with_commit
 from coding_jobs.ranking import ranked
 from coding_jobs.states import ENDINGS
 from coding_jobs.text import one_line, printable
@@ -114,7 +114,7 @@ def summary(job: Json) -> str:
     facts = [
         job["out_of_contact"] and "out of contact",
         changes(job),
-        is_worth_verifying and describe_verification(job),
+        is_worth_verifying and describe_with_commit(job),
         job["denied"] and "denied something",
         job["merged"] and "merged",
     ]

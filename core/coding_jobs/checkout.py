@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from coding_jobs.config.packages import REPO_SETTINGS_FILE, packages_around
 from coding_jobs.errors import BadInput
 from coding_jobs.git import ASK_COMMON_DIR, Git, GitError
 from coding_jobs.text import read_user_file
 
-REPO_SETTINGS_FILE = ".coding-jobs.toml"
 _MOST_NAMED = 30
 
 
@@ -52,13 +52,19 @@ class Checkout(NamedTuple):
             )
         return tips.get("origin") or next(iter(tips.values()), None)
 
-    def settings_text(self) -> str:
+    def package(self, base: str) -> str:
+        """The nearest one around the user's folder that this commit has. Empty for the top."""
+        git = Git(self.repo, git_dir=self.git_dir)
+        around = packages_around(self.repo, self.folder)
+        return next((each for each in around if git.try_to("cat-file", "-t", f"{base}:{each}") == "tree"), "")
+
+    def settings_text(self, package: str = "") -> str:
         if self.is_bare:
             stored = Git(self.repo, git_dir=self.git_dir).try_to(
                 "cat-file", "blob", f"{self.base}:{REPO_SETTINGS_FILE}"
             )
             return (stored or "").removeprefix("\ufeff")
-        return read_user_file(self.repo / REPO_SETTINGS_FILE) or ""
+        return read_user_file(self.repo / package / REPO_SETTINGS_FILE) or ""
 
     def has_uncommitted_changes(self) -> bool:
         if self.is_bare:
@@ -72,6 +78,7 @@ class Checkout(NamedTuple):
         import tempfile
 
         from coding_jobs.confinement.secrets import looks_like_key_file
+        from coding_jobs.git.encrypted import Encryption
         from coding_jobs.workspace.combining import name_files
         from coding_jobs.workspace.loose_files import INCLUDE_FILE, named_to_include
         from coding_jobs.workspace.staging import in_dependency_folders, stage
@@ -83,7 +90,7 @@ class Checkout(NamedTuple):
             untracked = git.paths("ls-files", "-z", "--others", "--exclude-standard")
             keys = [path for path in untracked if looks_like_key_file(Path(path).name)]
             keys = sorted({*keys} - {*named_to_include(git)} - {*in_dependency_folders(git, keys)}) if keys else []
-            found = stage(git, withheld=keys)
+            found = stage(git, withheld=keys, unencrypted=Encryption(git, self.git_dir).plain_files)
             notes = [f"--dirty leaves out {each}." for each in found.left_out]
             if keys:
                 how = f"name a file in {INCLUDE_FILE} to give it to jobs"

@@ -12,11 +12,13 @@ MAX_PATCH_BYTES = 64_000_000
 class Action(Strict):
     """What a user does to results. The options are those of `coding-jobs merge`."""
 
-    action: Literal["merge", "resolve", "remove", "restore", "gc"]
+    action: Literal["merge", "resolve", "verify", "remove", "restore", "gc"]
     ids: list[Word] = Field([], max_length=100, description="Jobs or worktrees; none for gc.")
     into: Word | None = None
     squash: bool = True
     verify: bool = True
+    hooks: bool = True
+    message: str | None = Field(None, max_length=20_000, description="Of the commit, for one result.")
     keep: bool = False
     commits: list[Word] = Field(
         [], max_length=1000, description="Those that were shown. Refused if a result has moved."

@@ -99,10 +99,11 @@ class Home:
     def spare_orders(self, worker: str) -> Path:
         return self.sockets / f"spares-{zlib.crc32(worker.encode()):08x}.sock"
 
-    def cache_of(self, owner: str, git_dir: str) -> Path:
+    def cache_of(self, owner: str, git_dir: str, is_strict: bool = False) -> Path:
+        """Under strict another, since that of auto has links to the user's caches, which strict does not show."""
         import hashlib
 
-        return self.caches / hashlib.sha256(os.fsencode(f"{owner}:{git_dir}")).hexdigest()[:16]
+        return self.caches / hashlib.sha256(os.fsencode(f"{owner}:{git_dir}{':strict' * is_strict}")).hexdigest()[:16]
 
     def create(self) -> None:
         self.state.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -145,6 +145,21 @@ class Submodule(BaseModel):
     source: RootSource | None = None
 
 
+class RefusedMessage(BaseModel):
+    """A hook has refused the message for this job's result, and the job that resumes it is asked for another."""
+
+    job_id: Word
+    commit: CommitId
+
+
+class Move(Strict):
+    """The user has moved or renamed a repository."""
+
+    old_git_dir: str
+    git_dir: str
+    repo: str
+
+
 class Root(BaseModel):
     """A repository that the job works in. If the job travels, `exchange.places.localize` gives the paths here."""
 
@@ -158,11 +173,14 @@ class Root(BaseModel):
     snapshots: list[str] = []  # commits in its history that hold the user's uncommitted changes
     inherited: list[str] = []  # what its dependencies were `submitted` at
     conflicted: dict[str, str] = {}  # the files that --resolve handed over, each with the id of its content then
+    refused_message: RefusedMessage | None = None
     branch: str
     is_own_branch: bool = True  # False: it existed before, so it is never deleted
     target: str | None = None
     folder: str = ""
-    setup: str | None = None  # None: what the lock files call for
+    package: str = ""  # the folder of a monorepo in which the job works
+    setup: str | None = None  # None: what the project's files call for
+    setup_folder: str = ""
     setup_inputs: list[str] = []
     submodules: list[Submodule] = []
     path: str | None = None  # set once the checkout is complete
@@ -172,6 +190,29 @@ class Root(BaseModel):
     def from_top(self, path: str) -> str:
         """A path in this repository, as seen from the top of the workspace."""
         return f"{self.name}/{path}" if self.name else path
+
+    def after(self, move: Move) -> "Root":
+        root = self.model_copy(deep=True)
+        if root.path == root.repo and root.git_dir == move.old_git_dir:  # the user's own checkout
+            root.path = move.repo
+        for place in (root, root.source):
+            if place and place.git_dir == move.old_git_dir:
+                place.repo = move.repo
+
+        def moved(path: str) -> str:
+            is_inside = f"{path}/".startswith(f"{move.old_git_dir}/")
+            return move.git_dir + path.removeprefix(move.old_git_dir) if is_inside else path
+
+        root.admin_dir = moved(root.admin_dir)
+        holders: list[Root | Submodule] = [root, *root.submodules]
+        for holder in holders:
+            holder.git_dir = moved(holder.git_dir)
+            if holder.source:
+                holder.source.git_dir = moved(holder.source.git_dir)
+        return root
+
+    def folder_from_top(self, folder: str) -> str:
+        return os.path.normpath(self.from_top(folder))
 
 
 class Check(BaseModel):
@@ -183,6 +224,7 @@ class Verification(BaseModel):
     passed: bool
     rounds: int  # of fixing
     commit: str | None
+    commits: list[str | None] = []  # for each root
     base_was_red: bool | None = None  # looked at only once the job's own result is red
     changed_tests: list[str] = []
     changed_check_files: list[str] = []
@@ -230,6 +272,7 @@ class Job(BaseModel):
     worker: str | None = None
     changes: Changes = Changes()
     verify: Verification | None = None
+    is_edited: bool = False  # its worktree differed from its commit when that was last looked at
     checks: list[Check] = []
     fix_rounds: int = 0
     merged: Merged | None = None
@@ -285,6 +328,7 @@ class Job(BaseModel):
     children: list[str] = []
     children_usage: Usage = Usage()
     resumed_from: str | None = None
+    followed_by: str | None = None  # the next job in its worktree
     first_id: str  # the job that began this line of resumes
     after: list[str] = []
     candidates: list[str] = []  # of the same best-of, this job included
@@ -299,6 +343,12 @@ class Job(BaseModel):
     def spent(self) -> Usage:
         """What counts against its budget."""
         return self.usage + self.children_usage
+
+    @property
+    def working_folder(self) -> str:
+        """From the top of its workspace."""
+        first = self.roots[0]
+        return "." if first.name else first.folder_from_top(first.package)
 
     @property
     def ended(self) -> bool:
@@ -407,6 +457,7 @@ class RootUpdate(Strict):
     snapshots: list[CommitId]
     inherited: list[CommitId]
     conflicted: dict[str, str]
+    refused_message: RefusedMessage | None = None
     path: str | None
     target: str | None = None
 
@@ -416,9 +467,13 @@ class WorktreeUpdate(Strict):
 
     job_id: str
     roots: list[RootUpdate] | None = None
+    moves: list[Move] = []
     changes: Changes | None = None
     left_out: list[str] | None = None
     has_loose_work: bool | None = None
+    is_edited: bool | None = None
+    verify: Verification | None = None
+    checks: list[Check] | None = None
     merged: Merged | None = None
     merge_failure: MergeFailure | None = None
     holder: Word | None = None

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from coding_jobs.evidence import describe_outcome
+from coding_jobs.evidence import describe_outcome, is_about_the_result
 from coding_jobs.text import printable, shorten
 
 _ANSWER_CHARACTERS = 20_000
@@ -10,7 +10,7 @@ _PROGRESS_LINES = 8
 
 
 def _verification(job: dict[str, Any]) -> str | None:
-    if not job["verify"]:
+    if not is_about_the_result(job):
         return "not verified" if job["changes"]["files"] else None
     return describe_outcome(job["verify"])
 

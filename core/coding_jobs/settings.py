@@ -219,8 +219,8 @@ def load_settings(path: Path) -> Settings:
     return parse_settings(read_user_file(path) or "", path)
 
 
-def parse_repo_settings(text: str) -> RepoSettings:
-    return _parse(RepoSettings, text, ".coding-jobs.toml")
+def parse_repo_settings(text: str, folder: str = "") -> RepoSettings:
+    return _parse(RepoSettings, text, f"{folder}.coding-jobs.toml")
 
 
 def references_in(value: str, wanted: Literal["env", "secret"] = "env") -> list[str]:

@@ -48,6 +48,14 @@ class SubmoduleSource(Strict):
     git_dir: str
 
 
+class Package(Strict):
+    """A folder of a monorepo with settings or a lock file of its own."""
+
+    folder: InnerPath
+    settings: str = Field("", description="The text of its .coding-jobs.toml.")
+    has_lock_file: bool = False
+
+
 class Source(Strict):
     """A repository as the caller's machine sees it."""
 
@@ -66,6 +74,7 @@ class Source(Strict):
     submodules: list[SubmoduleSource] = Field([], max_length=1000, description="Those that were sent along.")
     folder: InnerPath = Field("", description="Where in the repository the caller was.")
     settings: str = Field("", description="The text of its .coding-jobs.toml.")
+    package: Package | None = Field(None, description="The one around `folder`, in which the job then works.")
 
 
 def _session_id(value: object) -> object:

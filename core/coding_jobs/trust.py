@@ -10,6 +10,7 @@ from coding_jobs.errors import Refused
 from coding_jobs.home import Home
 from coding_jobs.link import Link
 
+COOKIE_PREFIX = "coding_jobs_"  # of the web page's
 _PIN = re.compile(r"\.pin-([0-9a-f]{32})$")
 _HANDSHAKE_SECONDS = 10
 

@@ -30,7 +30,7 @@ from coding_jobs_dispatcher.applicant import Applicant
 from coding_jobs_dispatcher.fleet.planning import Fleet
 from coding_jobs_dispatcher.keyring import Keyring
 from coding_jobs_dispatcher.notices.channels import Destinations
-from coding_jobs_dispatcher.roots import checks_of, child_roots, make_root, sources_of
+from coding_jobs_dispatcher.roots import checks_of, child_roots, make_root, settings_text, sources_of
 
 _RESUMED_AS_THEY_ARE = (
     *(
@@ -157,8 +157,8 @@ class Planner:
                 raise BadInput(f"{worktree_id} is your own checkout; use --workspace current.")
         else:
             sources, worktree_id = sources_of(spec), new_id("wt")
-            each = [self._settings(source.settings) for source in sources]
-            inheritance = Inheritance(repo_settings=sources[0].settings, fork_of=spec.session_id)
+            each = [self._settings(settings_text(source)) for source in sources]
+            inheritance = Inheritance(repo_settings=settings_text(sources[0]), fork_of=spec.session_id)
             machine = self._submitter.machine or self._home.machine_id if self.applicant.travels else None
             if machine and self._fleet.must_stay(spec, sources):
                 pinned_to = machine
@@ -309,7 +309,7 @@ class Planner:
         inheritance.channel_variables = self._destinations.settle(job, options.notify, inheritance.channel_variables)
         job.name = one_line(options.name or options.prompt or job.name, 80)
         if options.verify is not None:
-            job.checks = [Check(command=options.verify)] if options.verify.strip() else []
+            job.checks = [Check(command=options.verify, folder=job.working_folder)] if options.verify.strip() else []
         if options.output_schema is not None:
             policy.check_output_schema(options.output_schema)
             inheritance.output_schema = options.output_schema

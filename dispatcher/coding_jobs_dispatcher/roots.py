@@ -2,14 +2,39 @@
 
 import os
 import re
+from typing import Literal
 
 from coding_jobs.errors import BadInput
 from coding_jobs.exchange.places import repository_id
 from coding_jobs.models import Check, Job, Root, RootSource, Submodule
-from coding_jobs.settings import Settings
+from coding_jobs.settings import Settings, parse_repo_settings
 from coding_jobs.spec import ChildSpec, JobSpec, Source
 from coding_jobs.text import one_line
 from coding_jobs.workspace.workspace import admin_dir
+
+_ABOUT_SETUP = ("package", "setup", "setup_folder", "setup_inputs")
+
+
+def settings_text(source: Source) -> str:
+    """The repository's, overridden by its package's. A package with a lock file is not set up as the top is."""
+    if not (package := source.package):
+        return source.settings
+    import tomlkit
+
+    values = parse_repo_settings(source.settings).model_dump(exclude_none=True)
+    values = {name: value for name, value in values.items() if name != "setup" or not package.has_lock_file}
+    own = parse_repo_settings(package.settings, f"{package.folder}/").model_dump(exclude_none=True)
+    if "setup_inputs" in own:
+        own["setup_inputs"] = [f"{package.folder}/{entry}" for entry in own["setup_inputs"]]
+    return tomlkit.dumps(values | own)
+
+
+def _folder_for(source: Source, settings: Settings, name: Literal["setup", "verify"]) -> str:
+    """A command runs where the file lies that names it."""
+    if not (package := source.package):
+        return ""
+    own, of_top = (getattr(parse_repo_settings(text), name) for text in (package.settings, source.settings))
+    return "" if own is None and of_top == getattr(settings, name) else package.folder
 
 
 def sources_of(spec: JobSpec) -> list[Source]:
@@ -47,11 +72,10 @@ def child_roots(parent: Job, task: ChildSpec, job_id: str, worktree_id: str) -> 
     return [
         Root(
             **theirs[name].model_dump(
-                include={"name", "repo", "git_dir", "source", "submitted", "target", "folder", "setup"}
+                include={"name", "repo", "git_dir", "source", "submitted", "target", "folder", *_ABOUT_SETUP}
             ),
             admin_dir=admin_dir(theirs[name].git_dir, worktree_id, theirs[name].name),
             submodules=theirs[name].submodules if parent.travels else [],
-            setup_inputs=theirs[name].setup_inputs,
             base=base,
             snapshots=[*theirs[name].snapshots, *([base] if base != theirs[name].submitted else [])],
             branch=_branch_name(task.prompt, job_id),
@@ -76,7 +100,9 @@ def make_root(
         is_own_branch=not source.branch_exists,
         target=spec.target or source.base_branch or source.checked_out,
         folder=source.folder,
+        package=source.package.folder if source.package else "",
         setup=settings.setup,
+        setup_folder=_folder_for(source, settings, "setup"),
         setup_inputs=settings.setup_inputs or [],
     )
     if machine or source.url:
@@ -99,5 +125,8 @@ def make_root(
 
 
 def checks_of(sources: list[Source], settings: list[Settings]) -> list[Check]:
-    pairs = zip(sources, settings, strict=True)
-    return [Check(command=own.verify, folder=source.name or ".") for source, own in pairs if own.verify]
+    return [
+        Check(command=own.verify, folder=os.path.normpath(f"{source.name or '.'}/{_folder_for(source, own, 'verify')}"))
+        for source, own in zip(sources, settings, strict=True)
+        if own.verify
+    ]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from coding_jobs.errors import BadInput
+from coding_jobs.errors import BadInput, Forbidden
 from coding_jobs.home import Home
 from coding_jobs.models import Job, WorktreeUpdate
 from coding_jobs.store import Store
@@ -46,6 +46,8 @@ def worktree_routes(home: Home, store: Store) -> APIRouter:
         job = visible_job(store, caller, update.job_id)
         if job.worktree_id != worktree_id or len(update.roots or job.roots) != len(job.roots):
             raise BadInput(f"That update does not fit {worktree_id}; read the worktree again.")
+        if update.moves and not (caller.is_admin or job.by_member):
+            raise Forbidden("Only an admin can say where a checkout on a worker's machine is; ask one.")
         return store.annotate(update.model_copy(update={"job_id": job.id}))
 
     @router.delete("/{worktree_id}")

@@ -82,7 +82,7 @@ def test_lock_files_name_where_downloads_come_from_and_no_other_link(machine):
             "README.md": 'url = "https://readme.test"',
         }
     )
-    add_commit(project := Project(set(), set()), Git(machine.repo, environment=machine.env), base)
+    add_commit(project := Project.empty(), Git(machine.repo, environment=machine.env), base)
     hosts = ["a.test:443", "b.test:443", "c.test:8443", "d.test:80", "e.test:443", "f.test:443", "g.test:443"]
     assert (sorted(map(str, project.registries)), project.ecosystems) == (hosts, {"python", "npm", "cargo"})
 

@@ -29,6 +29,30 @@ fn a_server_on_loopback() {
     std::net::TcpStream::connect(server.local_addr().unwrap()).unwrap();
 }
 """
+# It builds itself, so that no registry need have a build backend.
+_BACKEND = """import os, zipfile
+
+def _wheel(folder, files):
+    with zipfile.ZipFile(f"{folder}/shop-1-py3-none-any.whl", "w") as wheel:
+        files["shop-1.dist-info/METADATA"] = "Metadata-Version: 2.1\\nName: shop\\nVersion: 1\\n"
+        files["shop-1.dist-info/WHEEL"] = "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n"
+        for name, text in (files | {"shop-1.dist-info/RECORD": ""}).items():
+            wheel.writestr(name, text)
+    return "shop-1-py3-none-any.whl"
+
+def build_wheel(folder, *_):
+    return _wheel(folder, {"shop/__init__.py": open("src/shop/__init__.py").read()})
+
+def build_editable(folder, *_):
+    return _wheel(folder, {"shop.pth": os.path.abspath("src")})
+"""
+SHOP = {
+    "pyproject.toml": '[project]\nname = "shop"\nversion = "1"\n'
+    '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["build"]\n',
+    "build/backend.py": _BACKEND,
+    "src/shop/__init__.py": "def total():\n    return 3\n",
+    ".gitignore": ".venv\n__pycache__\n",
+}
 
 
 def _tarball(files):

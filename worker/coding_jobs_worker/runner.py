@@ -14,6 +14,7 @@ from coding_jobs.confinement.toolchains import toolchains
 from coding_jobs.disk import remove_folder
 from coding_jobs.errors import CodingJobsError, Refused
 from coding_jobs.git import GitError, left_out
+from coding_jobs.git.moved import follow_moves
 from coding_jobs.git.recovery import clear_leftovers, recover
 from coding_jobs.home import Home
 from coding_jobs.landing.preview import size_at_checkpoint
@@ -125,6 +126,7 @@ class Runner:
     async def _prepare(self, stopped: asyncio.Future[Verdict]) -> Project:
         progress = self._progress
         progress.say("phase", "", {"phase": "prepare"}, phase="prepare", **self._fitted.changes)
+        self._follow_repository()
         workspace = self._workspace()
         preparing = asyncio.ensure_future(asyncio.to_thread(self._check_out, workspace, stopped.done))
         project = asyncio.ensure_future(self._read_project(preparing if self._travel else None))
@@ -150,6 +152,10 @@ class Runner:
             raise Stop(stopped.result())
         return await project
 
+    def _follow_repository(self) -> None:
+        for move in follow_moves(self._home, self._job):
+            self._progress.say("note", f"the repository is now at {move.repo}", roots=self._job.roots)
+
     def _check_out(self, workspace: Workspace, is_stopped: Callable[[], bool]) -> dict[str, object]:
         """Returns changes to the job."""
         needed = [] if self._job.worktree_path else self._job.after
@@ -169,7 +175,7 @@ class Runner:
         if self._job.sandbox == "auto":
             with suppress(GitError):  # the checkout fails too then, and says why
                 return await asyncio.to_thread(read_project, self._workspace())
-        return Project(set(), set())
+        return Project.empty()
 
     async def _run_agent(self, message: str, project: Project, control: Control) -> Verdict:
         self._progress.phase("agent")
@@ -261,6 +267,7 @@ class Runner:
         )
 
     def _checkpoint(self, verdict: Verdict) -> None:
+        self._follow_repository()
         job, progress, workspace = self._job, self._progress, self._workspace()
         progress.phase("checkpoint")
         message = f"{one_line(job.name, 72)}\n\nJob: {job.id}\nAgent: {job.agent} ({verdict.status})\n"

@@ -50,7 +50,9 @@ def unpack_session(home: Home, job: Job, plan: Plan, archive: Path) -> None:
         return
     own, *others = _folders(home, job, plan, session)
     try:
-        session.place(_read(archive, session), own, Path(job.worktree_path or home.worktree(job.worktree_id)))
+        session.place(
+            _read(archive, session), own, Path(job.worktree_path or home.worktree(job.worktree_id), job.working_folder)
+        )
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
         raise Refused(f"The saved session {job.session_id} cannot be used ({error}); start a new job.") from None
     for folder in others:  # or a later job with another sandbox would go on from the stale copy

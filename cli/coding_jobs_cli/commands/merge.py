@@ -1,10 +1,15 @@
 """merge and pr."""
 
+import os
+import subprocess
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from coding_jobs.errors import Refused
+from coding_jobs.git import Git
 from coding_jobs.home import Home
 from coding_jobs.landing.guards import NeedsConfirmation
 from coding_jobs.landing.merge import MergeOptions
@@ -25,6 +30,23 @@ Commit = Annotated[
     list[str] | None, typer.Option(metavar="SHA", help="Refuse unless the result is at this commit. One for each.")
 ]
 Yes = Annotated[bool, typer.Option("--yes", help="Also land a job that failed, or that deletes most files.")]
+Message = Annotated[
+    list[str] | None, typer.Option("--message", "-m", metavar="TEXT", help="The commit's message. Each is a paragraph.")
+]
+
+
+def _joined(paragraphs: list[str] | None) -> str | None:
+    return "\n\n".join(paragraphs) if paragraphs else None
+
+
+def _edit(file: Path, repo: Path) -> None:
+    """With the editor that git would use."""
+    git = Git(repo)
+    git.environment |= {"GIT_EDITOR": os.environ["GIT_EDITOR"]} if "GIT_EDITOR" in os.environ else {}
+    if not (editor := git.try_to("var", "GIT_EDITOR")):
+        raise Refused("No editor is set; export EDITOR, or use -m.")
+    if subprocess.run(["/bin/sh", "-c", f'{editor} "$@"', editor, file]).returncode:
+        raise Refused(f"Nothing is merged, since the editor `{editor}` has failed.")
 
 
 def _warn(text: str) -> None:
@@ -40,22 +62,25 @@ def merge(
     job_ids: JobIds,
     into: Into = None,
     squash: Annotated[
-        bool, typer.Option(help="One commit for each job, or a merge that keeps its checkpoints.")
+        bool, typer.Option(help="One commit for each job, or a merge that keeps the agent's commits.")
     ] = True,
+    message: Message = None,
+    edit: Annotated[bool, typer.Option("--edit", "-e", help="Edit each commit's message first.")] = False,
+    hooks: Annotated[bool, typer.Option(help="Run the commit hooks. Without them, verify still runs.")] = True,
     verify: Annotated[bool, typer.Option(help="Run the commit hooks and verify on the result first.")] = True,
     keep: Annotated[bool, typer.Option("--keep", help="Keep the worktrees and branches.")] = False,
     resolve: Annotated[
-        bool, typer.Option("--resolve", help="Hand a conflict or red check to the job's agent.")
+        bool, typer.Option("--resolve", help="Hand a conflict, red check or refused message to the agent.")
     ] = False,
     accept: Accept = None,
     commit: Commit = None,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    options = MergeOptions(into, squash, verify, keep, accept or [], commit or [], yes)
+    options = MergeOptions(into, squash, verify, keep, accept or [], commit or [], yes, hooks, _joined(message))
     run = MergeRun(connect(), Home.locate(), options, _warn, _confirm)
     try:
-        resolving = run.merge(job_ids, resolve)
+        resolving = run.merge(job_ids, resolve, _edit if edit else None)
     except KeyboardInterrupt:
         tell("Interrupted after this had landed:" if run.reports else "Interrupted; nothing is merged.")
         raise
@@ -74,6 +99,7 @@ def merge(
 def pr(
     job_id: JobId,
     into: Into = None,
+    message: Message = None,
     draft: Annotated[bool, typer.Option("--draft", help="Open it as a draft.")] = False,
     verify: Annotated[bool, typer.Option(help="Run the commit hooks and pre-push first.")] = True,
     accept: Accept = None,
@@ -81,7 +107,7 @@ def pr(
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    options = PullRequestOptions(into, draft, verify, accept or [], commit or [], yes)
+    options = PullRequestOptions(into, draft, verify, accept or [], commit or [], yes, _joined(message))
     with hold(connect(), Home.locate(), job_id) as (result, _):
         try:
             addresses = open_pull_requests(result, options, _confirm)

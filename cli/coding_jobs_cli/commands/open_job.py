@@ -33,7 +33,7 @@ def open_job(job_id: JobId) -> None:
             cli
             and job.session_id
             and is_session_here
-            and (arguments := cli.interactive(job.session_id, workspace.path))
+            and (arguments := cli.interactive(job.session_id, workspace.working_folder))
         ):
             if not (program := find_program(job.agent, load_settings(home.config_file), os.environ)):
                 raise Refused(f"{job.agent} is not installed; install it with `{cli.install}`.")
@@ -41,8 +41,8 @@ def open_job(job_id: JobId) -> None:
         tell(f"Opening {workspace.path}. No job can use it until you leave, and what you run there is not confined.")
         signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the session's
         environment = {name: value for name, value in os.environ.items() if is_harmless_variable(name)}
-        environment["PWD"] = str(workspace.path)
-        code = subprocess.run(argv, cwd=workspace.path, env=environment, pass_fds=[lock.fileno()]).returncode
+        environment["PWD"] = str(workspace.working_folder)
+        code = subprocess.run(argv, cwd=workspace.working_folder, env=environment, pass_fds=[lock.fileno()]).returncode
         if not workspace.is_users_own:
             result.save()
     raise typer.Exit(int(code != 0))

@@ -1,5 +1,6 @@
 """start, run, resume and batch."""
 
+import os
 import signal
 import sys
 from functools import partial
@@ -108,11 +109,23 @@ def _attend(api: Api, options: Json, sources: Sources, as_json: bool) -> int:
     return 130 if interrupted else int(all(job["status"] != "succeeded" for job in jobs))
 
 
+def _follow_repository(api: Api, shown: Json) -> None:
+    """A worker can look only near its old place."""
+    from coding_jobs.exchange.places import localize
+    from coding_jobs.landing.results import follow_repository
+    from coding_jobs.models import Job
+
+    follow_repository(api, localize(Job.model_validate(shown), api.transport.home))
+
+
 @o.takes_job_options(without=("agent", "role", "best_of", *o.PLACE_OPTIONS))
 def resume(
     job_id: JobId, prompt: o.Prompt = None, file: o.File = None, as_json: AsJson = False, **given: object
 ) -> None:
     options, api = o.with_prompt(given, prompt, file), connect()
+    latest = api.worktree(job_id)
+    if not all(os.path.isdir((root["source"] or root)["git_dir"]) for root in latest["roots"]):
+        _follow_repository(api, latest)
     job = api.resume(job_id, options)
     announce(api, job, as_json)
     warn(job["warnings"], [])

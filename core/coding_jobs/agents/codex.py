@@ -91,7 +91,9 @@ class Codex:
         launch.secrets += filter(None, [launch.login_key])
 
     def interactive(self, session_id: str, worktree: Path) -> list[str]:
-        distrust = f'projects={{{json.dumps(str(worktree))}={{trust_level="untrusted"}}}}'
+        top = next((each for each in (worktree, *worktree.parents) if (each / ".git").exists()), worktree)
+        marks = ",".join(f'{json.dumps(str(each))}={{trust_level="untrusted"}}' for each in sorted({top, worktree}))
+        distrust = f"projects={{{marks}}}"
         # The session ran without Codex's own sandbox, inside ours.
         return ["resume", session_id, "--sandbox=workspace-write", "--cd", str(worktree), "-c", distrust]
 

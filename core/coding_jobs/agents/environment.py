@@ -24,6 +24,8 @@ REGISTRY_VARIABLES = re.compile(
 )
 _HOST_ONLY = re.compile(
     r"GIT_\w+|CARGO_HOME|(PIP|UV)_CONFIG_FILE|(?i:npm_config_userconfig)|GNUPGHOME|KUBECONFIG|SSH_AUTH_SOCK"
+    r"|(UV|PIP|PIPENV|POETRY|COMPOSER)_CACHE_DIR|(?i:npm_config_cache)|YARN_(CACHE|GLOBAL)_FOLDER|GOMODCACHE"
+    r"|GRADLE_USER_HOME|PRE_COMMIT_HOME"
 )
 _URL_LOGIN = re.compile(r"(?<=://)(?:[^\s/:]*:)?([^\s/]+)@")
 

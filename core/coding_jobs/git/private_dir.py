@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from coding_jobs.disk import remove_file_or_folder, remove_folder, replace_file
 from coding_jobs.git import Git
+from coding_jobs.git.encrypted import KEYS
 from coding_jobs.git.settings import ASK_SETTINGS, Entries, GitSettings, as_config_file
 from coding_jobs.home import Home
 from coding_jobs.workspace.unfinished import unfinished_in
@@ -84,7 +85,8 @@ class GitFolder:
             self._copy(file, file.name)
         self._copy(original.admin_dir / "info/sparse-checkout", "info/sparse-checkout")
         pointers = [str(path.relative_to(original.git_dir)) for path in original.git_dir.glob("refs/remotes/*/HEAD")]
-        for name in (*pointers, "shallow", "info/attributes", "info/exclude"):
+        keys = [f"{KEYS}/{path.name}" for path in (original.git_dir / KEYS).glob("*")]
+        for name in (*pointers, *keys, "shallow", "info/attributes", "info/exclude"):
             self._copy(original.git_dir / name, name)
         if patterns := ["/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) for path in excluded if "\n" not in path]:
             self.write("info/exclude", os.fsencode("\n".join([self.read("info/exclude"), *patterns, ""])))

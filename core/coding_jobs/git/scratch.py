@@ -58,7 +58,7 @@ def discard_left_scratch(intent: Intent, home: Home, environment: Mapping[str, s
         if details:
             job = Job.model_validate(details)
             discard(Workspace(home, job, environment))
-            if job.id.endswith("-merge"):
+            if "-" in job.id:  # a stand-in, and not a job that has a runner
                 remove_folder(home.scratch / job.id)
 
     intent.recover(discard_it, wait=False)

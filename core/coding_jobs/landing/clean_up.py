@@ -93,7 +93,8 @@ def collect(api: Api, home: Home, settings: Settings, dry_run: bool) -> Iterator
 def old_files(home: Home, settings: Settings, busy: list[Job], dry_run: bool) -> Iterator[Removal]:
     if not dry_run:
         removal.delete_all_unfinished(home)
-    in_use = {path for job in busy for path in (home.cache_of(job.owner, job.roots[0].git_dir), home.job_log(job.id))}
+    in_use = {home.cache_of(job.owner, job.roots[0].git_dir, job.sandbox == "strict") for job in busy}
+    in_use |= {home.job_log(job.id) for job in busy}
     kinds = (
         ("cache", home.caches.iterdir(), settings.keep_caches),
         ("log", [*home.job_logs.glob("*.jsonl"), *home.exchange.glob("logs/*.jsonl")], settings.keep_logs),

@@ -7,17 +7,8 @@ from coding_jobs.errors import Refused
 from coding_jobs.git import Git, GitError
 from coding_jobs.landing import hook_changes
 from coding_jobs.landing.results import Result
-from coding_jobs.text import one_line, printable, shorten
-from coding_jobs.workspace.combining import LANDED_TRAILER, WITHOUT_TRAILER, name_files
-
-
-def commit_message(result: Result, tip: str, foreign: Sequence[str], title: str = "") -> str:
-    job = result.job
-    # Indented, so that neither a line of the agent's can pose as a trailer, nor git take one for a comment.
-    answer = re.sub(r"(?m)^(?=#|[\w-]+:)", " ", shorten(printable(job.result or "").strip(), 2000))
-    trailers = f"Coding-Jobs-Job: {job.id} ({job.agent})\n{LANDED_TRAILER}: {tip}"
-    trailers += "".join(f"\n{WITHOUT_TRAILER}: {commit}" for commit in foreign)
-    return "\n\n".join(filter(None, [one_line(title or result.title(), 72), answer, trailers])) + "\n"
+from coding_jobs.text import one_line
+from coding_jobs.workspace.combining import name_files
 
 
 def commit_as_user(repository: Git, tree: str, parents: Sequence[str], message: str, may_sign: bool = True) -> str:

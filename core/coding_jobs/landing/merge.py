@@ -1,14 +1,18 @@
 """Landing results on their target branches: all of them, in order, or none."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 from coding_jobs.errors import Refused
 from coding_jobs.home import Home
-from coding_jobs.landing.checks import CheckFailed, Failure, Place, Scratch
-from coding_jobs.landing.commits import commit_as_user, commit_message, note_what_hooks_changed
+from coding_jobs.landing.check_requests import CheckFailed, Failure
+from coding_jobs.landing.checks import MessageRefused, Scratch
+from coding_jobs.landing.commits import commit_as_user, note_what_hooks_changed
 from coding_jobs.landing.guards import Unfit, doubts, require_fit_to_land
+from coding_jobs.landing.history import Commit, without_checkpoints
+from coding_jobs.landing.hooks import Place
+from coding_jobs.landing.messages import message_of_leftovers, propose_message, subject_of, with_trailers
 from coding_jobs.landing.moves import Moves
 from coding_jobs.landing.preview import Preview, likely_cause, own_changes, what_would_land
 from coding_jobs.landing.results import Result
@@ -21,11 +25,17 @@ class Blocked(Refused):
     """A conflict or a red check, which the job's agent may be able to clear."""
 
     def __init__(
-        self, result: Result, problem: str, failure: Failure | None = None, unresolved: Sequence[str] = ()
+        self,
+        result: Result,
+        problem: str,
+        failure: Failure | None = None,
+        unresolved: Sequence[str] = (),
+        message: str | None = None,
     ) -> None:
         super().__init__(f"Nothing is merged: {problem}")
         self.result = result
         self.failure = failure
+        self.message = message  # that a hook has refused
         self.unresolved = unresolved  # files that have a conflict in the worktree already
 
 
@@ -37,12 +47,16 @@ class MergeOptions(NamedTuple):
     accepted: Sequence[str] = ()
     commits: Sequence[str] = ()  # that were shown
     yes: bool = False
+    hooks: bool = True
+    message: str | None = None
 
 
 class Landing:
     """The results are saved, and no other merge is at work in their repositories."""
 
-    def __init__(self, home: Home, results: Sequence[Result], options: MergeOptions) -> None:
+    def __init__(self, home: Home, results: Sequence[Result], options: MergeOptions, edited: Mapping[str, str]) -> None:
+        """`edited` are commit messages, by job."""
+        self._edited = edited
         self._home = home
         self._results = results
         self._options = options
@@ -108,13 +122,14 @@ class Landing:
             scratch = Scratch(self._home, [result.job for result in group], group[-1].roots)
             self._scratches |= {result.job.id: scratch for result in group}
         has_checks = any(result.job.checks for result in self._results)
-        return has_checks or any(scratch.has_commit_hooks() for scratch in set(self._scratches.values()))
+        scratches = set(self._scratches.values()) if self._options.hooks else ()
+        return has_checks or any(scratch.has_commit_hooks() for scratch in scratches)
 
     def _run_hooks_and_checks(self) -> None:
         with ExitStack() as scratches:
             for scratch in dict.fromkeys(self._scratches.values()):
                 scratches.enter_context(closing(scratch))
-            self._combine(with_hooks=True, is_final=True)
+            self._combine(with_hooks=self._options.hooks, is_final=True)
             for group in self._groups():
                 self._verify(group)
 
@@ -128,11 +143,13 @@ class Landing:
             previews = [self._preview(result, root, target) for root, target in zip(result.roots, targets, strict=True)]
             for position, (preview, target) in enumerate(zip(previews, targets, strict=True)):
                 if preview.changes:
-                    tree, message = preview.after, commit_message(result, preview.tip, preview.foreign)
+                    # Of the message, the first pass needs only the trailers.
+                    tree, message = preview.after, self._message(result, preview) if is_final else "Preview"
+                    message = with_trailers(message, result.job, preview)
                     if with_hooks:
                         place = Place(position, target.branch, target.after)
                         tree, message = self._run_hooks(result, previews, place, message)
-                    parents = [target.after, *([] if self._options.squash else [preview.tip])]
+                    parents = [target.after, *([] if self._options.squash else [_tidied_history(preview, is_final)])]
                     target.after = commit_as_user(target.repository, tree, parents, message, may_sign=is_final)
             merged = Merged(into=targets[0].branch, commit=targets[0].after, at=now())
             if not any(preview.changes for preview in previews):  # as when a job that built on it was merged
@@ -142,6 +159,10 @@ class Landing:
             self.merged[result.job.id] = merged
             all_previews.append(previews)
         return all_previews
+
+    def _message(self, result: Result, preview: Preview) -> str:
+        given = self._edited.get(result.job.id) or self._options.message
+        return given or propose_message(result, preview, is_for_a_merge_commit=not self._options.squash)
 
     def _preview(self, result: Result, root: Root, target: Target) -> Preview:
         job_id, tip, repository = result.job.id, root.commit or root.base, target.repository
@@ -178,8 +199,12 @@ class Landing:
         commits = [each.repository.commit(each.after, [each.before], "Preview") for each in previews]
         try:
             changed, message = self._scratches[result.job.id].run_commit_hooks(commits, place, message)
+        except MessageRefused as error:
+            problem = f"the commit-msg hook refuses the message of {result.job.id}, {subject_of(error.message)}"
+            raise Blocked(result, problem, error.failure, message=error.message) from None
         except CheckFailed as error:
-            raise Blocked(result, f"the hook {error} on {result.job.id}", error.failure) from None
+            what = "setup" if error.failure.step is None else "hook"
+            raise Blocked(result, f"the {what} {error} on {result.job.id}", error.failure) from None
         preview = previews[place.position]
         note_what_hooks_changed(result, preview.repository, preview.after, changed or preview.after)
         return changed or preview.after, message
@@ -190,6 +215,8 @@ class Landing:
             (check.folder, check.command): check for result in group for check in result.job.checks
         }
         last = group[-1]
+        if not checks:
+            return
         try:
             self._scratches[last.job.id].verify([each.after for each in self._targets_of(last)], list(checks.values()))
         except CheckFailed as error:
@@ -214,6 +241,14 @@ class Landing:
         moves = [target.as_move() for target in self._targets.values() if target.after != target.before]
         self._moves = Moves(moves=moves, updates=updates)
         self._moves.make(self._results[0].api, self._home)
+
+
+def _tidied_history(preview: Preview, may_sign: bool) -> str:
+    def remake(checkpoint: Commit, tree: str, parents: list[str]) -> str:
+        message = message_of_leftovers(preview, checkpoint, tree, parents[0])
+        return commit_as_user(preview.repository, tree, parents, message, may_sign)
+
+    return without_checkpoints(preview.repository, preview.tip, preview.before, remake)
 
 
 def nothing_to_land(result: Result, verb: str) -> Refused:

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator
 
 from coding_jobs.api import Api
+from coding_jobs.exchange.work import tips
 from coding_jobs.git import GitError
 from coding_jobs.home import Home
 from coding_jobs.landing.preview import own_changes
@@ -21,7 +22,9 @@ class Patch:
         self._result = result = to_look_at(api, home, job)
         self.job = result.job
         result.require_repositories()
-        self.previews = result.previews(result.workspace.look().tips, into)
+        latest = result.workspace.look().tips
+        result.note_edits(latest != tips(result.job.roots))
+        self.previews = result.previews(latest, into)
         caveats = list(dict.fromkeys(each.caveat for each in self.previews if each.caveat))
         notes = [f"These are the job's own changes, since {' and '.join(caveats)}."] if caveats else []
         notes += filter(None, (each.left_behind() for each in self.previews))

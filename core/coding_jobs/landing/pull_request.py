@@ -25,6 +25,7 @@ class PullRequestOptions(NamedTuple):
     accepted: Sequence[str]
     commits: Sequence[str]  # that were shown
     yes: bool
+    message: str | None
 
 
 def _body(result: Result, push: Push) -> str:
@@ -90,7 +91,7 @@ def open_pull_requests(result: Result, options: PullRequestOptions, confirm: Cal
         confirm(doubt)
     with closing(Scratch(result.workspace.home, [result.job], roots)) as scratch:
         for push in pushes:
-            push.prepare(scratch if options.verify else None)
+            push.prepare(scratch if options.verify else None, options.message and options.message.strip())
     for push in pushes:
         push.send()
     addresses = [_open(result, push, program, options.draft) for push, program in zip(pushes, programs, strict=True)]

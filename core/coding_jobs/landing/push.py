@@ -7,9 +7,12 @@ from coding_jobs.errors import Refused
 from coding_jobs.exchange.remote import transfer
 from coding_jobs.exchange.work import tips
 from coding_jobs.git import Git, GitError
-from coding_jobs.landing.checks import CheckFailed, Place, Scratch
-from coding_jobs.landing.commits import commit_as_user, commit_message, note_what_hooks_changed
-from coding_jobs.landing.preview import WouldLand, what_would_land
+from coding_jobs.landing.check_requests import CheckFailed
+from coding_jobs.landing.checks import MessageRefused, Scratch
+from coding_jobs.landing.commits import commit_as_user, note_what_hooks_changed
+from coding_jobs.landing.hooks import Place
+from coding_jobs.landing.messages import propose_message, subject_of, with_trailers
+from coding_jobs.landing.preview import Preview, WouldLand, what_would_land
 from coding_jobs.landing.results import Result
 from coding_jobs.models import Job, Root
 from coding_jobs.text import one_line
@@ -43,7 +46,7 @@ class Push:
         self._pushed_before: str | None = None
         self._commit = ""
 
-    def prepare(self, scratch: Scratch | None) -> None:
+    def prepare(self, scratch: Scratch | None, message: str | None) -> None:
         """Makes the commit, and has the hooks look at it in `scratch`."""
         if not (target := self._fetch(self._upstream, self.target)):
             raise Refused(
@@ -63,9 +66,12 @@ class Push:
             self._commit = before
             return
         try:
-            self._make_commit(landing, scratch, {f"refs/remotes/{self._upstream}/{self.target}": target})
+            self._make_commit(landing, scratch, {f"refs/remotes/{self._upstream}/{self.target}": target}, message)
+        except MessageRefused as error:
+            problem = f"the commit-msg hook refuses {subject_of(error.message)}"
+            raise Refused(f"Nothing is pushed: {problem}; give another message with -m, or pass --no-verify.") from None
         except CheckFailed as error:
-            problem = f"`pre-push` fails with {error.failure.how}" if self._commit else error
+            problem = f"`pre-push` fails with {error.failure.how}" if self._commit else str(error)
             raise Refused(f"Nothing is pushed: the hook {problem}; fix the cause, or pass --no-verify.") from None
 
     def _require_earlier_commits(self, target: str) -> None:
@@ -145,14 +151,13 @@ class Push:
                 return WouldLand(fork, *merge(repository, branch, self._tip, self._local_target), [])
         return self._onto(branch)
 
-    def _make_commit(self, landing: WouldLand, scratch: Scratch | None, remote_refs: dict[str, str]) -> None:
+    def _make_commit(
+        self, landing: WouldLand, scratch: Scratch | None, remote_refs: dict[str, str], given: str | None
+    ) -> None:
         repository, before = self._repository, self._pushed_before
-        title = self._result.job.name if before else ""  # of the follow-up, not of the whole task
-        tree, message, commits = (
-            landing.after,
-            commit_message(self._result, self._tip, landing.foreign, title),
-            tips(self._roots),
-        )
+        preview = Preview(self.root, repository, self._tip, landing.before, landing.after, foreign=landing.foreign)
+        message = given or propose_message(self._result, preview, pushed=[before] if before else [])
+        tree, message, commits = landing.after, with_trailers(message, self._result.job, preview), tips(self._roots)
         place = Place(self._position, self.root.branch, landing.before, remote_refs)
         if scratch:
             commits[self._position] = repository.commit(tree, [landing.before], "Preview")

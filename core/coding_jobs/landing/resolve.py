@@ -5,10 +5,11 @@ from coding_jobs.git import GITLINK
 from coding_jobs.git.creation import prepare
 from coding_jobs.landing.guards import content_ids
 from coding_jobs.landing.merge import Blocked
+from coding_jobs.landing.messages import without_trailers
 from coding_jobs.landing.preview import what_would_land
 from coding_jobs.landing.results import Result
 from coding_jobs.landing.submodule_work import Span, submodule_spans
-from coding_jobs.models import Root
+from coding_jobs.models import RefusedMessage, Root
 
 
 def _moving_submodules(result: Result, root: Root, before: str, after: str) -> list[Span]:
@@ -43,6 +44,20 @@ def _bring_in(result: Result, root: Root, branch: str, target: str) -> list[str]
     root.commit, root.base, root.submitted, root.snapshots, root.inherited = commit, target, target, [], []
     result.record()
     return [f"{root.from_top(path)} (yours was `git show {tip[:10]}:{path}`)" for path in conflicts]
+
+
+def ask_for_message(blocked: Blocked) -> str:
+    """Returns what to tell the agent. The next merge takes its answer for the message."""
+    result, failure = blocked.result, blocked.failure
+    assert failure and blocked.message
+    for root in result.roots:
+        root.refused_message = RefusedMessage(job_id=result.job.id, commit=root.commit or root.base)
+    result.record()
+    return (
+        "Your work is to land as one commit, and the repository's commit-msg hook refuses this message for it:\n\n"
+        f"{without_trailers(blocked.message)}\n\nThe hook says:\n\n{failure.tail}\n\n"
+        "Change no file. Answer with nothing but a message for all of the work that the hook will take."
+    )
 
 
 def bring_in_target(blocked: Blocked, into: str | None) -> str:

@@ -18,6 +18,7 @@ from coding_jobs.exchange.work import fetch_work, send_work, take_in, tips
 from coding_jobs.git import Git, left_out
 from coding_jobs.git.creation import LostCommit, prepare, require_worktrees_folder
 from coding_jobs.git.intents import Intent
+from coding_jobs.git.moved import follow_moves
 from coding_jobs.git.recovery import recover
 from coding_jobs.home import Home
 from coding_jobs.landing.preview import Preview, preview, require_commits, size_at_checkpoint, tip_of_target
@@ -52,6 +53,15 @@ def _take_in_unless_held(remote: Remote, job: Job) -> list[str]:
         return take_in(remote, job)
 
 
+def follow_repository(api: Api, job: Job) -> None:
+    """If the user has moved it. `job` has this machine's paths."""
+    for move in (moves := follow_moves(api.transport.home, job)):
+        api.report(f"note: The repository of {job.id} is now at {move.repo}.")
+    if moves and job.ended:
+        with suppress(CodingJobsError):  # another job has followed it, or the user may only read
+            api.update_worktree(job.model_dump(), moves=[move.model_dump() for move in moves])
+
+
 class Result:
     def __init__(self, api: Api, home: Home, job: Job, is_held: bool = False) -> None:
         self.api = api
@@ -59,7 +69,8 @@ class Result:
         self._remote = Remote(api.transport, job.owner, api.report)
         has_travelled = job.travels and job.workspace != "current"
         is_at_work_elsewhere = has_travelled and not job.ended and job.holder != home.machine_id
-        self.job = localize(_as_it_is_now(api, job) if is_at_work_elsewhere else job, home)
+        self.job = localize(_as_it_is_now(api, job) if is_at_work_elsewhere else job, home).model_copy()
+        follow_repository(api, self.job)
         if has_travelled and job.ended:
             (take_in if is_held else _take_in_unless_held)(self._remote, self.job)
         elif has_travelled:
@@ -75,7 +86,7 @@ class Result:
     def repository(self, root: Root) -> Git:
         if not Path(root.git_dir).is_dir():
             raise LostCommit(
-                f"The repository of {self.job.id} is no longer at {root.repo}; move it back there, "
+                f"The repository of {self.job.id} is no longer at {root.repo}; run this in its new place, "
                 f"or give the result up with `coding-jobs worktree remove {self.job.id}`."
             )
         return self.workspace.repository(root)
@@ -151,11 +162,26 @@ class Result:
             self.record(changes=size_at_checkpoint(self.workspace).model_dump(), merged=None, in_review=True, **loose)
         elif loose != self.job.model_dump(include=set(loose)):
             self.annotate(**loose)
+        self.note_edits(False)
         return has_moved
+
+    def note_edits(self, is_edited: bool) -> None:
+        """On the record, so that what reads only that does not go on saying "verified"."""
+        job = self.job
+        if (
+            job.ended
+            and job.verify
+            and job.is_edited != is_edited
+            and job.workspace != "current"
+            and self.workspace.exists
+        ):
+            with suppress(CodingJobsError):  # another job has started, or the user may only read
+                self.annotate(is_edited=is_edited)
 
     def as_update(self, **more: object) -> Json:
         """The roots as they are here, for the record."""
         roots = [root.model_dump(include=set(RootUpdate.model_fields)) for root in self.roots]
+        more = {"is_edited": False, **more}
         return {"roots": roots, **({"holder": self._home.machine_id} if self.job.travels else {}), **more}
 
     def record(self, **more: object) -> None:
@@ -166,10 +192,12 @@ class Result:
     def annotate(self, **changes: object) -> None:
         self.job = localize(Job.model_validate(self.api.update_worktree(self.job.model_dump(), **changes)), self._home)
 
-    def title(self) -> str:
+    def first_job(self) -> Job:
         """What the work was first asked as. A resume's prompt only says what to do next."""
-        first = self.job.name if self.job.first_id == self.job.id else self.api.show(self.job.first_id)["name"]
-        return str(first)
+        return self.job if self.job.first_id == self.job.id else Job.model_validate(self.api.show(self.job.first_id))
+
+    def title(self) -> str:
+        return self.first_job().name
 
 
 def bring_back(api: Api, shown: Json) -> list[str]:

@@ -9,8 +9,8 @@ from functools import cache, partial
 from coding_jobs.errors import CodingJobsError, Refused
 from coding_jobs.exchange.work import tips
 from coding_jobs.git.left_out import named
-from coding_jobs.landing.checks import hook_folder
 from coding_jobs.landing.guards import mass_deletion, untouched_conflicts, with_conflict_markers
+from coding_jobs.landing.hooks import hook_folder
 from coding_jobs.landing.preview import Preview, size_of
 from coding_jobs.landing.results import Result
 from coding_jobs.models import Changes, Root
@@ -44,6 +44,7 @@ def inspect(result: Result) -> Finding:
         finding.commits, loose = result.workspace.look(with_ignored=True)
         previews = result.previews(finding.commits)
         finding.is_edited, finding.changes = finding.commits != tips(job.roots), size_of(previews)
+        result.note_edits(finding.is_edited)
         finding.left_out = job.left_out if loose is None else named(loose)
         for preview in previews:
             _add(finding, preview)

@@ -35,13 +35,17 @@ class WorktreeStore(JobStore):
 
     def annotate(self, update: WorktreeUpdate) -> Job:
         job = self.get(update.job_id)
-        given = {name: getattr(update, name) for name in update.model_fields_set - {"job_id", "roots", "in_review"}}
+        given = {
+            name: getattr(update, name) for name in update.model_fields_set - {"job_id", "roots", "moves", "in_review"}
+        }
         fields = {name: value for name, value in given.items() if value is not None or name in _CAN_BE_UNSET}
         if update.roots:
             fields["roots"] = [
-                root.model_copy(update=new.model_dump(exclude_unset=True))
+                root.model_copy(update={name: getattr(new, name) for name in new.model_fields_set})
                 for root, new in zip(job.roots, update.roots, strict=False)
             ]
+        for move in update.moves:
+            fields["roots"] = [root.after(move) for root in fields.get("roots", job.roots)]
         if not self._run("annotate", job.id, encode_fields(fields), encode(update.in_review)):
             raise Refused(f"Another job has started in {job.worktree_id}; wait for it, then try again.")
         return self.get(job.id)

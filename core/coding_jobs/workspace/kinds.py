@@ -24,8 +24,6 @@ _DEPENDENCY_FILES = re.compile(
     r"|\.(npmrc|yarnrc[^/]*|nvmrc|tool-versions|\w+-version)|rust-toolchain[^/]*|\.cargo/config\.toml)$"
     r"|[.-]lock(\.\w+)?$|\.(gemspec|gradle(\.kts)?|[cf]sproj|sbt|cabal)$|(^|/)patches/"
 )
-# These say how setup runs, or which of the files that it made stay out of commits.
-_ABOUT_SETUP = re.compile(r"(^|/)((GNU)?[Mm]akefile|[Jj]ustfile|Taskfile\.ya?ml|CMakeLists\.txt|\.gitignore)$")
 # What runs, or is obeyed, on the user's machine or in CI once it is merged.
 _SENSITIVE = {
     "hooks": re.compile(
@@ -64,17 +62,14 @@ def named_by_checks(paths: Iterable[str], checks: Iterable[Check]) -> set[str]:
     return named.intersection(paths)
 
 
-def setup_inputs_among(paths: list[str], root: Root) -> list[str]:
-    named = named_by_checks(paths, [Check(command=root.setup or "")])
-    patterns = [each for entry in root.setup_inputs for each in (entry, f"{entry.rstrip('/')}/*")]
-    return [
-        path
-        for path in paths
-        if path in named
-        or declares_dependencies(path)
-        or _ABOUT_SETUP.search(path)
-        or any(fnmatchcase(path, pattern) for pattern in patterns)
-    ]
+def matches_setup_inputs(path: str, root: Root) -> bool:
+    patterns = (each for entry in root.setup_inputs for each in (entry, f"{entry.rstrip('/')}/*"))
+    return any(fnmatchcase(path, pattern) for pattern in patterns)
+
+
+def is_about_setup(path: str) -> bool:
+    """It can change which setup runs, what that fetches, or which of its files stay out of commits."""
+    return declares_dependencies(path) or path.rpartition("/")[2] == ".gitignore"
 
 
 def sensitive_kinds(paths: list[str], hook_folder: str | None = None) -> list[str]:

@@ -13,7 +13,8 @@ from coding_jobs.git import GITLINK, OUR_IDENTITY, Git
 from coding_jobs.models import Root
 from coding_jobs.text import one_line
 from coding_jobs.workspace.generated import fingerprint
-from coding_jobs.workspace.kinds import setup_inputs_among
+from coding_jobs.workspace.kinds import is_about_setup
+from coding_jobs.workspace.setup_reads import has_read_history, outdating_setup, plain_name
 from coding_jobs.workspace.spares import Contents, Ready
 from coding_jobs.workspace.workspace import Workspace
 from coding_jobs.workspace.worktree import Worktree
@@ -44,8 +45,7 @@ def _git_settings(worktree: Worktree) -> str:
 
 
 def _plain(paths: Iterable[str]) -> list[str]:
-    """JSON cannot hold a name that is not UTF-8."""
-    return [os.fsencode(path).decode(errors="backslashreplace") for path in paths]
+    return list(map(plain_name, paths))
 
 
 def _undo_setup(spare: Workspace) -> None:
@@ -120,15 +120,17 @@ def _in_the_way(changed: list[str], outputs: list[str]) -> list[str]:
     return [path for path in changed if Path(path) in at_or_above or not written.isdisjoint(Path(path).parents)]
 
 
-def _changed_included(workspace: Workspace, root: Root, before: dict[str, str]) -> list[str]:
+def _changed_included(workspace: Workspace, root: Root, before: dict[str, str]) -> dict[str, bool]:
+    """Each with whether it was only edited."""
     names = workspace.to_include(root)
     now = dict(zip(_plain(names), _plain(fingerprint(Path(root.repo, name)) for name in names), strict=True))
-    return sorted({path for path, _ in now.items() ^ before.items()})
+    return {path: path in now and path in before for path, _ in sorted(now.items() ^ before.items())}
 
 
 def adapt(spare: Workspace, ready: Ready, workspace: Workspace, is_same_environment: bool) -> str | None:
     """Bring the spare's files to the base of `workspace`. Returns why its setup had to be undone, if it had."""
     reasons = [] if is_same_environment or not ready.is_set_up else ["the job's environment"]
+    loose: dict[str, bool] = {}
     pairs = list(zip(spare.roots, workspace.roots, strict=True))
     differences = [_difference(spare.repository(theirs), theirs.base, root.base) for theirs, root in pairs]
     for (theirs, root), contents, (paths, in_submodules, _) in zip(pairs, ready.roots, differences, strict=True):
@@ -143,8 +145,15 @@ def adapt(spare: Workspace, ready: Ready, workspace: Workspace, is_same_environm
         if in_submodules or (theirs.submodules and theirs.submodules != workspace.find_submodules(root)):
             reasons.append("a submodule")
         if ready.is_set_up:
-            changed = _plain(paths) + _changed_included(workspace, root, contents.included)
-            reasons += setup_inputs_among(changed, root) or _in_the_way(changed, contents.outputs)
+            included = _changed_included(workspace, root, contents.included)
+            changed = [*_plain(paths), *included]
+            loose |= {root.from_top(path): is_edit for path, is_edit in included.items()}
+            reasons += [*filter(is_about_setup, changed)] or _in_the_way(changed, contents.outputs)
+            theirs.setup_inputs = root.setup_inputs
+    if ready.is_set_up and not reasons:
+        reasons += filter(None, [outdating_setup(spare, [root.base for root in workspace.roots], loose)])
+        if any(theirs.base != root.base for theirs, root in pairs) and has_read_history(spare):
+            reasons.append("the commit")
     if reasons:
         _undo_setup(spare)
     for (theirs, root), difference in zip(pairs, differences, strict=True):

@@ -111,6 +111,7 @@ def stage(
     from_setup: Collection[str] = (),
     harmful: LinkRule = lambda links: {},
     with_ignored: bool = False,
+    unencrypted: Callable[[Mapping[str, str]], set[str]] = lambda old_blobs: set(),
 ) -> Survey:
     """Bring the index up to date with the files. New files in `withheld` stay out, even if they are not ignored."""
     headers, tracked, untracked, ignored = _status(git, with_ignored)
@@ -127,15 +128,20 @@ def stage(
         each for each in tracked if (each.in_index, each.in_files, each.file_mode) == (".", "M", each.head_mode)
     ]
     untouched = as_checked_out(git, {each.path: each.head_blob for each in modified if each.file_mode.startswith("10")})
+    old_blobs = dict.fromkeys(untracked, "") | {
+        each.path: each.head_blob for each in tracked if each.path not in untouched
+    }
+    plain = unencrypted(old_blobs)
+    found.left_out.extend(LeftOut(path, "git-crypt would not encrypt it", may_be_work=True) for path in sorted(plain))
     below_links, to_unstage = tuple(f"{path}/" for path in harmful_links), []
     for entry in tracked:
         path = entry.path
-        is_withheld = path in withheld and entry.head_mode == NO_FILE
+        is_withheld = path in plain or (path in withheld and entry.head_mode == NO_FILE)
         if is_withheld or path in from_setup or path in harmful_links or path.startswith(below_links):
             to_unstage += [f"{entry.head_mode} {entry.head_blob}\t{path}\0"] * (entry.in_index != ".")
         elif path not in untouched:
             {"D": found.deleted, ".": found.staged}.get(entry.in_files, found.to_store).append(path)
-    _sort_untracked(git, [path for path in untracked if path not in harmful_links], found)
+    _sort_untracked(git, [path for path in untracked if path not in harmful_links and path not in plain], found)
 
     if to_unstage:
         git("update-index", "--replace", "-z", "--index-info", feed="".join(to_unstage))
@@ -154,7 +160,7 @@ def _size(path: Path) -> int:
 
 
 def _is_placeholder(worktree: Path, path: str) -> bool:
-    if path not in _PLACEHOLDERS or not (worktree / path).exists():
+    if path.rpartition("/")[2] not in _PLACEHOLDERS or not (worktree / path).exists():
         return False
     found = (worktree / path).lstat()
     return found.st_size == 0 and not found.st_mode & stat.S_IWUSR

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from coding_jobs.git import GITLINK, LINK, NO_FILE, Change
 from coding_jobs.git.agent_commits import BrokenCommits, copy_objects, joined, without_unfit_files
+from coding_jobs.git.encrypted import Encryption
 from coding_jobs.home import Home
 from coding_jobs.text import one_line
 from coding_jobs.workspace.combining import squashed_in
@@ -108,7 +109,10 @@ def _unfit(worktree: Worktree, changes: list[Change]) -> set[str]:
     asked = "".join(f"{change.new_blob}\n" for change in files)
     sizes = worktree.git("cat-file", "--batch-check=%(objectsize)", feed=asked).split() if files else []
     links = {change.path: change.old_mode != LINK for change in changes if change.new_mode == LINK}
+    blobs = [change for change in changes if change.new_mode.startswith("10")]
+    old_blobs, new_blobs = ({each.path: getattr(each, f"{age}_blob") for each in blobs} for age in ("old", "new"))
     return {
+        *Encryption(worktree.git, worktree.git_dir).plain_blobs(old_blobs, new_blobs),
         *(paths & worktree.withheld()),
         *(worktree.generated().untouched() & {change.path for change in changes}),
         *(change.path for change in new if change.new_mode == GITLINK),

@@ -65,6 +65,12 @@ class Workspace:
         return all(root.path and self.worktree(root).exists for root in self.roots)
 
     @property
+    def working_folder(self) -> Path:
+        """The package's, unless the agent has removed that or put a link in its place."""
+        folder = self.path / self.job.working_folder
+        return folder if folder == self.path or (folder.is_dir() and folder.resolve() == folder) else self.path
+
+    @property
     def is_whole(self) -> bool:
         """Whether its files are known to be the job's work: no step is changing them, and none was interrupted."""
         steps = [self.intent(step) for step in ("folder", "setup", "verify")]

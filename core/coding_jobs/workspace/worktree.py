@@ -13,6 +13,7 @@ from coding_jobs.confinement.filters import with_filters_confined
 from coding_jobs.disk import remove_folder, replace_file
 from coding_jobs.errors import Refused
 from coding_jobs.git import GITLINK, NO_FILE, Git, GitError
+from coding_jobs.git.encrypted import Encryption, link_keys
 from coding_jobs.git.intents import Intent
 from coding_jobs.git.left_out import LeftOut, ignored_among
 from coding_jobs.git.links import Links
@@ -99,6 +100,7 @@ class Worktree:
         `is_trusted`: no agent wrote them, so the user's filters may run on them as in any checkout.
         """
         with self.registration.drafted(head) as draft:
+            link_keys(self.git_dir, self.admin_dir)
             git = Git(draft, git_dir=self.admin_dir, work_tree=draft, environment=self._environment)
             with with_filters_confined(git, self.git_dir, None, self._home, self._confine and not is_trusted) as git:
                 git(*_PARALLEL_CHECKOUT, "read-tree", "--reset", "-u", "HEAD")
@@ -341,9 +343,11 @@ class Worktree:
 
     def _stage(self, git: Git, index: Path, with_ignored: bool = False) -> Survey:
         with self._filtered(git, index) as reader:
-            return stage(reader, self.withheld(), self.generated().untouched(), self.harmful_links, with_ignored)
+            from_setup, plain = self.generated().untouched(), Encryption(git, self.git_dir).plain_files
+            return stage(reader, self.withheld(), from_setup, self.harmful_links, with_ignored, plain)
 
     def _filtered(
         self, git: Git, index: Path, writes: bool = False, is_trusted: bool = False
     ) -> AbstractContextManager[Git]:
+        link_keys(self.git_dir, self.admin_dir)
         return with_filters_confined(git, self.git_dir, index, self._home, self._confine and not is_trusted, writes)

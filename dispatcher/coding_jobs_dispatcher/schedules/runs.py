@@ -6,7 +6,8 @@ import subprocess
 import sys
 
 from coding_jobs.agents.environment import host_environment
-from coding_jobs.checkout import REPO_SETTINGS_FILE, is_url
+from coding_jobs.checkout import is_url
+from coding_jobs.config.packages import REPO_SETTINGS_FILE
 from coding_jobs.errors import CodingJobsError, Refused, Unreachable
 from coding_jobs.home import Home
 from coding_jobs.schedules import Run, RunStatus, Schedule
@@ -44,8 +45,10 @@ def _follow(repository: Repository, source: Source, branch: str) -> None:
     then, source.base = source.base, repository.tip(branch) or source.base
     if repository.file(then, ".gitmodules") != repository.file(source.base, ".gitmodules"):
         raise Refused(f"The submodules of {branch} have changed; remove the schedule and add it again.")
-    if (settings := repository.file(source.base, REPO_SETTINGS_FILE)) != repository.file(then, REPO_SETTINGS_FILE):
-        source.settings = (settings or "").removeprefix("\ufeff")
+    for holder in (source, source.package) if source.package else (source,):
+        file = REPO_SETTINGS_FILE if holder is source else f"{holder.folder}/{REPO_SETTINGS_FILE}"
+        if (settings := repository.file(source.base, file)) != repository.file(then, file):
+            holder.settings = (settings or "").removeprefix("\ufeff")
 
 
 def _start_from_what_was_sent(home: Home, admission: Admission, caller: Caller, job: ScheduledJob, repo: str) -> None:

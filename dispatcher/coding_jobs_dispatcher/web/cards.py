@@ -33,6 +33,7 @@ class Card(BaseModel):
     worktree_id: str
     line: str = Field(description="Its latest progress, why it is queued, or how it ended.")
     verdict: str | None = Field(description="What its verification is worth.")
+    commit: str | None = Field(description="What the verdict is about.")
     phase: str | None
     usage: Usage
     cost_is_estimate: bool
@@ -65,7 +66,7 @@ class Search(NamedTuple):
 def _verdict(job: Job) -> str | None:
     if not job.ended or not (job.changes.files or job.verify):
         return None
-    return describe_verification(job.model_dump(include={"verify", "commit"}))
+    return describe_verification(job.model_dump(include={"verify", "roots", "is_edited", "followed_by"}))
 
 
 def _gist(job: Job) -> str:
@@ -78,7 +79,7 @@ def _gist(job: Job) -> str:
 
 def _revision(job: Job) -> int:
     more = {"status", "request", "verify", "merged", "commit", "children", "warnings", "denied", "session_id"}
-    return zlib.crc32(job.model_dump_json(include={*more, "orders_accepted", "orders_delivered"}).encode())
+    return zlib.crc32(job.model_dump_json(include={*more, "is_edited", "orders_accepted", "orders_delivered"}).encode())
 
 
 def card_of(job: Job, line: str = "") -> Card:

@@ -1,4 +1,4 @@
-"""The routes that have a worker merge, remove, restore or clean up, and that follow its work."""
+"""The routes that have a worker merge, verify, remove, restore or clean up, and that follow its work."""
 
 import asyncio
 from typing import Annotated
@@ -30,6 +30,7 @@ class ErrandNews(BaseModel):
 
 def _worker_for(caller: Caller, workers: Workers, action: errands.Action, jobs: list[Job]) -> str:
     is_merge = action.action in ("merge", "resolve")
+    needs_checkout = is_merge or action.action == "verify"
     if not caller.is_admin and action.action not in ("remove", "restore"):
         raise Forbidden("Only an admin can do that on a worker's machine; use the command line on your own.")
     if action.action == "gc":
@@ -38,9 +39,10 @@ def _worker_for(caller: Caller, workers: Workers, action: errands.Action, jobs: 
         return worker
     if not jobs:
         raise BadInput(f"{action.action} needs results; name them in ids.")
-    command = f"coding-jobs {'merge' if is_merge else 'worktree ' + action.action} {' '.join(job.id for job in jobs)}"
+    verb = "merge" if is_merge else action.action if needs_checkout else f"worktree {action.action}"
+    command = f"coding-jobs {verb} {' '.join(job.id for job in jobs)}"
     try:
-        first, *others = set(map(workers.with_checkout if is_merge else workers.with_worktree, jobs))
+        first, *others = set(map(workers.with_checkout if needs_checkout else workers.with_worktree, jobs))
     except Refused as error:
         raise Refused(f"{str(error).rstrip('.')}; use `{command}` where it is.") from None
     if others:

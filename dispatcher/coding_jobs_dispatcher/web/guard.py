@@ -14,6 +14,7 @@ from coding_jobs.link import Link
 from coding_jobs.store import OUTAGES
 from coding_jobs.store.web_feed import WebFeed
 from coding_jobs.text import one_line
+from coding_jobs.trust import COOKIE_PREFIX
 from coding_jobs_dispatcher.gate import GUARDED, error_response
 
 _POLICY = (
@@ -33,7 +34,7 @@ _FOREIGN = "That request came from another site; use the page itself, or send a 
 
 def cookie_name(home: Home) -> str:
     """Browsers share cookies between the ports of a host, so two installations need a name each."""
-    return f"coding_jobs_{home.machine_id[:8]}"
+    return COOKIE_PREFIX + home.machine_id[:8]
 
 
 def is_over_socket_file(scope: Scope) -> bool:

@@ -16,7 +16,7 @@ from coding_jobs.models import Changes, Job
 from coding_jobs.ranking import candidates_together
 from coding_jobs.store import Store
 from coding_jobs.text import one_line
-from coding_jobs_dispatcher.access import Caller, Who
+from coding_jobs_dispatcher.access import Caller, Who, visible_job
 from coding_jobs_dispatcher.views import Cursor, PageSize
 from coding_jobs_dispatcher.web.cards import Card, card_of
 from coding_jobs_dispatcher.web.errand_runner import ErrandRunner, Workers
@@ -120,6 +120,14 @@ def result_routes(store: Store, runner: ErrandRunner) -> APIRouter:
         unmerged = [job for job in jobs if job.id in facts or job.id not in asked]
         found = candidates_together([job.model_dump(mode="json") | facts.get(job.id, {}) for job in unmerged])
         return ReviewPage(rows=[_review_row(caller, workers, by_id[each["id"]], each) for each in found], next=cursor)
+
+    @router.get("/review/{job_id}")
+    async def review_one(job_id: str, caller: Who) -> ReviewRow:
+        """Has a worker look at the job's worktree as it is now. Edits that it finds go on the job's record."""
+        job, workers = await asyncio.to_thread(visible_job, store, caller, job_id), await runner.workers()
+        asked = {job.id: job} if job.ended and job.worktree_path and not job.followed_by else {}
+        facts, _ = await ask_about(caller, "review", asked, workers.for_reading)
+        return _review_row(caller, workers, job, job.model_dump(mode="json") | facts.get(job.id, {}))
 
     @router.get("/worktree-sizes")
     async def measure_worktrees(caller: Who, limit: PageSize = 50, before: Cursor = None) -> WorktreePage:

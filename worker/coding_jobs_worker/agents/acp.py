@@ -74,7 +74,7 @@ class AcpDriver:
             self._assignment.control.stop(self._failure(LOGIN_FAILED, "its stored login could not be refreshed."))
 
     async def _open_session(self, rpc: JsonRpc) -> None:
-        place = {"cwd": str(self._assignment.files.worktree), "mcpServers": []}
+        place = {"cwd": str(self._assignment.files.cwd), "mcpServers": []}
         if self._session:
             try:
                 await rpc.call(self._setup.resume_method, {**place, "sessionId": self._session})

@@ -88,7 +88,7 @@ class AcpCalls:
         self._assignment.say("tool", self.describe(call), tool=call["kind"])
 
     def _paths(self, call: Message) -> list[Path]:
-        return [self._assignment.files.worktree / place["path"] for place in call.get("locations", [])]
+        return [self._assignment.files.cwd / place["path"] for place in call.get("locations", [])]
 
     def describe(self, call: Message) -> str:
         if call["kind"] == "think":

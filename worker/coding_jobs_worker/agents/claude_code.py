@@ -279,7 +279,7 @@ class ClaudeCodeDriver:
         if tool == "WebFetch":
             return await assignment.may_fetch([re.sub("^http:", "https:", str(arguments.get("url")))])
         if files.is_confined and files.may_write:
-            path = files.worktree / str(arguments.get("file_path") or arguments.get("notebook_path") or "/")
+            path = files.cwd / str(arguments.get("file_path") or arguments.get("notebook_path") or "/")
             if tool in ("Bash", "Monitor") or (tool in _EDITING_TOOLS and may_edit(path, [files.worktree])):
                 return Answer(True)
         return await assignment.control.requests.approve(self._describe(tool, arguments), _detail(tool, arguments))

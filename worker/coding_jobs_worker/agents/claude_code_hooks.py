@@ -44,7 +44,7 @@ class ClaudeCodeHooks:
     async def start_session(self, session_id: str, source: str) -> str:
         """Returns what those hooks have to tell the model."""
         event = {"hook_event_name": "SessionStart", "source": source, "session_id": session_id}
-        event["cwd"] = str(self._assignment.files.worktree)
+        event["cwd"] = str(self._assignment.files.cwd)
         matching = [
             number for matcher, number in self._at_start if matcher in ("", "*") or source in matcher.split("|")
         ]

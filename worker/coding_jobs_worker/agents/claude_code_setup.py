@@ -52,7 +52,7 @@ class ClaudeCodeSetup(CliSetup):
         super().__init__(assignment)
         self._config_dir = self._files.cli_home
         self._sessions = self._files.private_state if self._files.is_strict else self._user_dir
-        self._transcripts = [self._sessions / "projects" / project_name(self._files.worktree)]
+        self._transcripts = [self._sessions / "projects" / project_name(self._files.cwd)]
         self._project = self._sandbox.give("project/.keep", "").parent
         self.instructions = ""
         self._long_output: list[Path] = []
@@ -63,7 +63,7 @@ class ClaudeCodeSetup(CliSetup):
     def import_session(self, session_id: str) -> bool:
         """Whether the session can be continued. Under strict it is first brought into the job's own folder."""
         if self._files.is_strict:
-            ClaudeCodeSession(session_id).bring_in(self._user_dir, self._sessions, self._files.worktree)
+            ClaudeCodeSession(session_id).bring_in(self._user_dir, self._sessions, self._files.cwd)
         if not (transcript := ClaudeCode().find_transcript(self._sessions, session_id)):
             return False
         if session_id == self._job.session_id:
@@ -251,9 +251,10 @@ class ClaudeCodeSetup(CliSetup):
         # We decide about each page. Without a sandbox, a skill's own list of tools must not stand for an approval.
         asked = ["WebFetch", *["Bash", "Monitor"] * (self._job.sandbox == "unavailable" and not users)]
         permissions = {"allow": allowed, "deny": denied, "ask": asked, "disableBypassPermissionsMode": "disable"}
+        beyond = {files.worktree} - {files.cwd}
         if self._sandbox.is_on and files.may_write:
-            temp = Path("/tmp") if files.has_mounts else self._sandbox.temp
-            permissions["additionalDirectories"] = [str(path) for path in (*files.writable, temp)]
+            beyond |= {*files.writable, Path("/tmp") if files.has_mounts else self._sandbox.temp}
+        permissions["additionalDirectories"] = sorted(map(str, beyond))
         return {name: self._user_settings[name] for name in carried if name in self._user_settings} | {
             "permissions": permissions,
             "disableAllHooks": True,

@@ -100,7 +100,7 @@ class CodexDriver:
         self._progress.redact.add(secrets_among(user_config))
         settings = self._setup.thread_settings(user_config)
         full = "\n\n".join(filter(None, [user_config.get("developer_instructions"), self._setup.instructions]))
-        existing = {**settings, "cwd": str(assignment.files.worktree), "excludeTurns": True}
+        existing = {**settings, "cwd": str(assignment.files.cwd), "excludeTurns": True}
         opened, news = None, briefing(assignment)
         if own := assignment.job.session_id:
             with suppress(RpcError):

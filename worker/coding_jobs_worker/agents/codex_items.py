@@ -72,7 +72,7 @@ class CodexItems:
                 self._assignment.say("message", f"finished: {text}" if is_summary else text, subagent)
             case {"type": "fileChange", "status": "failed", "changes": changes}:
                 for change in changes:
-                    self._assignment.sandbox.spot_failed_write(self._assignment.files.worktree / change["path"])
+                    self._assignment.sandbox.spot_failed_write(self._assignment.files.cwd / change["path"])
             case {"type": "commandExecution", "status": status}:
                 output = item.get("aggregatedOutput") or ""
                 self._assignment.tool_output(output, subagent, tool="command", failed=status != "completed")
@@ -100,8 +100,8 @@ class CodexItems:
             case "item/commandExecution/requestApproval" if not self._needs_a_person(params.get("reason") or ""):
                 return {"decision": "accept"}
             case "item/commandExecution/requestApproval":
-                folder = params.get("cwd") or str(self._assignment.files.worktree)
-                where = "" if Path(folder) == self._assignment.files.worktree else f"in {folder}"
+                folder = params.get("cwd") or str(self._assignment.files.cwd)
+                where = "" if Path(folder) == self._assignment.files.cwd else f"in {folder}"
                 answer = await self._approve(f"$ {_script(params.get('command') or '')}", where)
                 return {"decision": "accept" if answer.granted else "decline"}
             case "item/fileChange/requestApproval":

@@ -189,7 +189,7 @@ class CodexSetup(CliSetup):
 
     def import_session(self, session_id: str) -> None:
         if self._files.is_strict:
-            CodexSession(session_id).bring_in(self._user_dir, self._folder, self._files.worktree)
+            CodexSession(session_id).bring_in(self._user_dir, self._folder, self._files.cwd)
 
     def _arrange(self, layout: Layout) -> None:
         layout.writable.append(self._folder)
@@ -221,7 +221,7 @@ class CodexSetup(CliSetup):
             },
             "features.hooks": has_hooks,
             # Trust would load the worktree's .codex folder, which the agent can write.
-            "projects": {str(self._files.worktree): {"trust_level": "untrusted"}},
+            "projects": {str(each): {"trust_level": "untrusted"} for each in (self._files.worktree, self._files.cwd)},
             **({"bypass_hook_trust": True} if has_hooks else {"notify": []}),
             **({} if may_search else {"web_search": "disabled"}),
             **{f"agents.{name}": declared for name, declared in self._subagents.items() if "." not in name},

@@ -72,7 +72,7 @@ class GeminiSetup(AcpSetup):
         folder.mkdir(exist_ok=True)
         with suppress(FileExistsError):
             (folder / "tmp").symlink_to(self._project.parent)
-        (self._project / ".project_root").write_text(str(self._files.worktree))
+        (self._project / ".project_root").write_text(str(self._files.cwd))
         self._gather(folder)
         if self._files.has_mounts:
             self._replaced[_HOSTS] = self._sandbox.give("hosts", read_user_file(_HOSTS) or "")
@@ -118,6 +118,7 @@ class GeminiSetup(AcpSetup):
             if is_full
             else [path for path in (*self.writable, *self.opened, *self._files.lent, *self.temp) if path.is_dir()]
         )
+        top = {self._files.worktree} - {self._files.cwd}
         return {name: user[name] for name in _CARRIED_SETTINGS if name in user} | {
             "security": {"auth": {"selectedType": _AUTH_TYPES.get(self._launch.credential, "gemini-api-key")}},
             "privacy": {"usageStatisticsEnabled": False},
@@ -132,7 +133,7 @@ class GeminiSetup(AcpSetup):
             # Fetching at the vendor's would not be held to the job's hosts.
             "experimental": {"enableAgents": False, "directWebFetch": True},
             "skills": {"enabled": bool(self.skills.skills), "disabled": user.get("skills", {}).get("disabled", [])},
-            "context": {"includeDirectories": list(map(str, beyond)), "includeDirectoryTree": False},
+            "context": {"includeDirectories": list(map(str, [*beyond, *top])), "includeDirectoryTree": False},
             "tools": {
                 "core": tools,
                 "shell": {"inactivityTimeout": int(self._job.timeout) + 60, "enableInteractiveShell": False},

@@ -30,8 +30,8 @@ def briefing(assignment: Assignment) -> str:
         lines.append("Leave your changes uncommitted, and do not undo changes that you did not make.")
     else:
         lines.append(
-            f"Commit on the branch {job.branch} as you see fit; when you finish, the rest is committed for you. "
-            "Do not push."
+            f"Commit on the branch {job.branch} as you see fit, with messages in the style of its log; when you "
+            "finish, the rest is committed for you. Do not push."
         )
     if job.permission_level != "safe":
         lines.append(
@@ -46,7 +46,9 @@ def briefing(assignment: Assignment) -> str:
         lines.append(f"Your work is then checked with: {'; '.join(check.command for check in job.checks)}.")
     if job.sandbox == "unavailable":
         lines.append("This machine has no sandbox, so a command runs only if a person approves it.")
-    if folder := job.roots[0].folder:
+    if assignment.files.cwd != assignment.files.worktree:
+        lines.append(f"You start in its package {job.working_folder}.")
+    if (folder := job.roots[0].folder).rstrip("/") not in ("", job.working_folder):
         lines.append(f"The user gave you the task from the folder {folder} of the repository.")
     lines.append("Before you work in a folder, read its AGENTS.md or CLAUDE.md if it has one that is not quoted here.")
     plan = assignment.plan

@@ -25,11 +25,13 @@ def _sources(folder: Path) -> Iterator[Path]:
     )
 
 
-def plugins_to_hide(worktree: Path, can_hide: bool) -> list[Path]:
+def plugins_to_hide(worktree: Path, cwd: Path, can_hide: bool) -> list[Path]:
     """They would run with the CLI's rights, so what cannot be hidden stops the job."""
-    for link in filter(os.path.islink, (worktree / name for name in (".opencode", *_FOLDERS, *_CONFIGS))):
+    inside = [folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(worktree)]
+    named = (folder / name for folder in inside for name in (".opencode", *_FOLDERS, *_CONFIGS))
+    for link in filter(os.path.islink, named):
         raise Refused(f"OpenCode could load plugins through the link {link}; replace it, or use another agent.")
-    sources = [path for folder in (worktree, *worktree.parents) for path in _sources(folder)]
+    sources = [path for folder in (cwd, *cwd.parents) for path in _sources(folder)]
     if sources and not can_hide:
         raise Refused(f"Without a sandbox OpenCode would run the plugins in {sources[0]}; use one, or another agent.")
     return sources

@@ -89,7 +89,7 @@ class OpenCodeSetup(AcpSetup):
         if self._to_import:
             argv = ["/bin/sh", "-c", '"$1" import "$0" >&2 && rm "$0" && exec "$@"', str(self._to_import), *argv]
         self._readable += [models, models.with_name("bin")]
-        self._hidden += plugins_to_hide(self._files.worktree, can_hide=self._sandbox.is_on)
+        self._hidden += plugins_to_hide(self._files.worktree, self._files.cwd, can_hide=self._sandbox.is_on)
         return self._command(argv, variables, login)
 
     def _config(self) -> dict[str, Any]:
@@ -231,7 +231,7 @@ class OpenCodeSetup(AcpSetup):
 
     def unchecked_reads(self, call: Message) -> Iterator[Path]:
         worktree, arguments = self._files.worktree, call["arguments"]
-        named = worktree / str(arguments.get("filePath" if call["kind"] == "read" else "path") or "")
+        named = self._files.cwd / str(arguments.get("filePath" if call["kind"] == "read" else "path") or "")
         for path in {named, Path(os.path.normpath(named))}:
             yield path
             if call["kind"] == "read":

@@ -1,7 +1,7 @@
-"""A program that runs a merge's hooks and checks, confined, for the command that merges.
+"""A program that runs hooks, checks and other commands confined, for `merge`, `pr`, `verify`, `exec` and `init`.
 
-It reads one line with the request, prints progress on stderr and the first failure on stdout, and stops when its
-stdin closes, which is when that command is gone.
+It reads one line with the request, prints progress on stderr and its report on stdout, and stops when its stdin
+closes, which is when that command is gone.
 """
 
 import asyncio
@@ -9,20 +9,20 @@ import os
 import signal
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 
 from coding_jobs.agents.environment import host_environment
 from coding_jobs.disk import remove_folder
 from coding_jobs.errors import CodingJobsError
 from coding_jobs.home import Home
-from coding_jobs.landing.checks import CheckRequest, Failure
+from coding_jobs.landing.check_requests import CheckRequest, Failure, Report
 from coding_jobs.models import EventKind
 from coding_jobs.plan import COMMAND_DRIVER, JOB_VARIABLE, Brief, Fitting, Launch, Plan
 from coding_jobs.settings import load_settings
 from coding_jobs.text import printable
 from coding_jobs.workspace.workspace import Workspace
-from coding_jobs_worker.checks.running import Checks, Red
+from coding_jobs_worker.checks.running import Checks
 from coding_jobs_worker.checks.setup import set_up
+from coding_jobs_worker.checks.verification import Verifier
 from coding_jobs_worker.ports import reserve_ports
 from coding_jobs_worker.process_tree import ProcessTree
 from coding_jobs_worker.progress import Progress
@@ -39,7 +39,7 @@ class _Terminal:
             print(printable(text), file=sys.stderr, flush=True)
 
 
-async def _run(home: Home, request: CheckRequest) -> Red | None:
+async def _run(home: Home, request: CheckRequest) -> Report:
     job, loop = request.job, asyncio.get_running_loop()
     stopped: asyncio.Future[Verdict] = loop.create_future()
 
@@ -57,22 +57,28 @@ async def _run(home: Home, request: CheckRequest) -> Red | None:
     passed = {name: os.environ[name] for name in job.env if name in os.environ}
     plan.passed_variables = passed | reserve_ports(home)
     plan.access.readable += request.readable
+    plan.access.writable += request.writable
     progress = Progress(job, _Terminal(), Redactor(passed.values()))
     workspace = Workspace(home, job, host)
     checks = Checks(home, plan, progress, ProcessTree(job.id), read_project(workspace), stopped)
-    red = await set_up(job, workspace, checks, progress)
-    for step in request.steps:
-        red = red or await checks.run(step.label, job, step.check, step.variables, list(map(Path, request.writable)))
-    return red
+    if workspace.exists and (red := await set_up(job, workspace, checks, progress)):
+        return Report(failure=Failure(**red._asdict()))
+    if request.action == "exec":
+        return Report(exit_code=await checks.run_for_user(job, request.argv, request.streams))
+    if request.action == "verify":
+        await Verifier(home, plan, progress, checks).verify(workspace, rounds=0)
+    for position, step in enumerate(request.steps):
+        if red := await checks.run(step.label, job, step.check, step.variables):
+            return Report(failure=Failure(**red._asdict(), step=position))
+    return Report(verification=job.verify)
 
 
 def main() -> None:
     home, request = Home.locate(), CheckRequest.model_validate_json(sys.stdin.readline())
     try:
-        if red := asyncio.run(_run(home, request)):
-            print(Failure(**red._asdict()).model_dump_json())
+        print(asyncio.run(_run(home, request)).model_dump_json())
     except Stop as stop:
-        sys.exit(stop.verdict.error or "The checks were stopped.")
+        sys.exit(stop.verdict.error or 1)
     except CodingJobsError as error:
         sys.exit(str(error))
     finally:

@@ -1,10 +1,13 @@
 """Runs what an agent may have written (setup, verify, hooks): confined like its job, without its credentials."""
 
 import asyncio
+import math
+import os
+import shutil
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import closing
-from pathlib import Path
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, closing
+from functools import partial
 from typing import NamedTuple
 
 from coding_jobs.agents.environment import agent_environment
@@ -12,19 +15,23 @@ from coding_jobs.durations import format_duration
 from coding_jobs.home import Home
 from coding_jobs.models import Check, Job
 from coding_jobs.plan import COMMAND_DRIVER, Launch, Plan
+from coding_jobs.workspace.workspace import Workspace
 from coding_jobs_worker.agent_process import AgentProcess, read_text
+from coding_jobs_worker.checks.read_watch import ReadWatch
 from coding_jobs_worker.checks.strict_shell import strict_script
 from coding_jobs_worker.limits import excess
 from coding_jobs_worker.process_tree import ProcessTree
 from coding_jobs_worker.progress import Progress
 from coding_jobs_worker.sandbox import Command, JobSandbox
+from coding_jobs_worker.sandbox.published_ports import publish_ports
 from coding_jobs_worker.sandbox.registries import Project
 from coding_jobs_worker.verdict import Stop, Verdict
 from coding_jobs_worker.waiting import first_of
 
 _TAIL_CHARACTERS = 8000
 _LOOK_SECONDS, _DRAIN_SECONDS = 0.2, 2.0
-_IN_FOLDER = ("/bin/sh", "-c", 'cd "./$0" && exec bash -c "$1" 2>&1')
+_IN_FOLDER = ("/bin/sh", "-c", 'cd "$0" && exec "$@" 2>&1')
+_WITH_STREAMS = 'exec "$@" <&{0} >&{1} 2>&{2} {0}<&- {1}>&- {2}>&-'
 
 
 class Red(NamedTuple):
@@ -64,35 +71,73 @@ class Checks:
         return None
 
     async def run(
-        self, label: str, job: Job, check: Check, variables: Mapping[str, str] = {}, writable: Sequence[Path] = ()
+        self,
+        label: str,
+        job: Job,
+        check: Check,
+        variables: Mapping[str, str] = {},
+        reading: ReadWatch | None = None,
+        then: str = "",
     ) -> Red | None:
-        """Raises Stop if the job is stopped meanwhile."""
+        """`then` is a line of ours that follows the command. Raises Stop if the job is stopped meanwhile."""
         where = "" if check.folder == "." else f" (in {check.folder})"
         self._progress.say("tool", f"{label}{where}: $ {check.command}", {"tool": label})
-        launch = Launch(
-            driver=COMMAND_DRIVER,
-            argv=[*_IN_FOLDER, check.folder, strict_script(check.command)],
-            environment={**self.environment, **variables},
+        script = strict_script(f"{check.command}\n{then}" if then else check.command)
+        folder = Workspace(self._home, job, {}).path / check.folder
+        command = Command(
+            [*_IN_FOLDER, str(folder), self._bash(), "-c", script, "bash"], {**self.environment, **variables}
         )
-        access = self._plan.access.model_copy(update={"writable": [*self._plan.access.writable, *map(str, writable)]})
-        plan = self._plan.model_copy(update={"launch": launch, "access": access})
-        with closing(JobSandbox(self._home, plan, self._progress, self._project, job)) as sandbox:
-            process = await sandbox.spawn(Command(launch.argv, launch.environment))
-            self._tree.agent_pid = process.pid
-            process.stdin.close()
+        command.installs = label.startswith("setup")
+        if reading:  # once more when the sandbox is laid out, for which we read the checkout ourselves
+            reading.begin()
+            command.arrange = lambda layout: reading.begin()
+        async with self._started(job, command) as (process, sandbox):
             relay = asyncio.ensure_future(self._relay(process, sandbox))
             try:
-                how = await self._wait(process)
+                how = await self._wait(process, self._plan.check_timeout)
             finally:
                 await asyncio.to_thread(self._tree.stop, sandbox.wrappers)
+                if reading:
+                    reading.end()
                 await first_of(relay, timeout=_DRAIN_SECONDS)
-                process.stop_reading()
-            tail = await relay
-        return Red(check.command, how, tail) if how else None
+        return Red(check.command, how, await relay) if how else None
 
-    async def _wait(self, process: AgentProcess) -> str | None:
+    async def run_for_user(self, job: Job, argv: Sequence[str], streams: list[int]) -> int:
+        """With their input and output, for as long as it takes. Returns its exit code."""
+        words = [self._bash(), "-c", _WITH_STREAMS.format(*streams), "coding-jobs", *argv]
+        terminal = {name: os.environ[name] for name in ("TERM", "COLORTERM", "NO_COLOR") if name in os.environ}
+        async with self._started(job, Command(words, self.environment | terminal, inherited=streams)) as started:
+            process, sandbox = started
+            say = partial(self._progress.say, "note")
+            publishing = sandbox.network and asyncio.ensure_future(publish_ports(*sandbox.network, say))
+            try:
+                await self._wait(process, math.inf)
+            finally:
+                if publishing:
+                    publishing.cancel()
+                await asyncio.to_thread(self._tree.stop, sandbox.wrappers)
+        return code if (code := process.exited.result()) >= 0 else 128 - code
+
+    def _bash(self) -> str:
+        """By its whole path, since the worktree's own programs come first in the sandbox."""
+        return shutil.which("bash", path=self.environment["PATH"]) or "/bin/bash"
+
+    @asynccontextmanager
+    async def _started(self, job: Job, command: Command) -> AsyncIterator[tuple[AgentProcess, JobSandbox]]:
+        launch = Launch(driver=COMMAND_DRIVER, argv=[self._bash()], environment=command.environment)
+        plan = self._plan.model_copy(update={"launch": launch})
+        with closing(JobSandbox(self._home, plan, self._progress, self._project, job)) as sandbox:
+            process = await sandbox.spawn(command)
+            self._tree.agent_pid = process.pid
+            process.stdin.close()
+            try:
+                yield process, sandbox
+            finally:
+                process.stop_reading()
+
+    async def _wait(self, process: AgentProcess, seconds: float) -> str | None:
         """How the command failed, if it did."""
-        deadline = time.monotonic() + self._plan.check_timeout
+        deadline = time.monotonic() + seconds
         while True:
             await first_of(process.exited, self._stopped, timeout=_LOOK_SECONDS)
             if process.exited.done():

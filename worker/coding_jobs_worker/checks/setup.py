@@ -1,37 +1,31 @@
 """Making a new checkout able to run its project."""
 
 import asyncio
+import os
+import shlex
 import shutil
-from pathlib import Path
+from contextlib import closing
 
+from coding_jobs.config.installs import Install, usual_installs
+from coding_jobs.disk import remove_folder
 from coding_jobs.git.authorship import Watch
 from coding_jobs.models import Check, Job, Root
 from coding_jobs.plan import PEER_DRIVER, Plan
+from coding_jobs.workspace.setup_reads import SetupReads
 from coding_jobs.workspace.workspace import Workspace
 from coding_jobs.workspace.worktree import Worktree
+from coding_jobs_worker.checks.read_watch import ReadWatch
 from coding_jobs_worker.checks.running import Checks, Red
 from coding_jobs_worker.progress import Progress
 
-# For each language, the first lock file that is there decides.
-_USUAL_INSTALLS = (
-    {"uv.lock": "uv sync --frozen", "poetry.lock": "poetry install --no-interaction"},
-    {
-        "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
-        "yarn.lock": "yarn install --frozen-lockfile",
-        "bun.lock": "bun install --frozen-lockfile",
-        "package-lock.json": "npm ci",
-    },
-    {"Cargo.lock": "cargo fetch --locked"},
-    {"go.sum": "go mod download"},
-    {"Gemfile.lock": "bundle install"},
+# Without a lock file the tools for testing are seldom all listed, so the packages of the user's Python come last.
+_ADD_USERS_PACKAGES = "python3 -c " + shlex.quote(
+    "import os, site, sys\n"
+    "own = '.venv/lib/python%d.%d/site-packages' % sys.version_info[:2]\n"
+    "if os.path.isdir(own) and not os.path.samefile(sys.prefix, '.venv'):\n"
+    "    folders = [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE) + site.getsitepackages()\n"
+    "    open(own + '/zz-users-packages.pth', 'w').write('\\n'.join(folders))\n"
 )
-
-
-def _usual_installs(checkout: Path) -> list[str]:
-    found = (
-        next((line for name, line in each.items() if (checkout / name).is_file()), None) for each in _USUAL_INSTALLS
-    )
-    return [command for command in found if command]
 
 
 def may_run_checks(job: Job, plan: Plan) -> bool:
@@ -39,42 +33,51 @@ def may_run_checks(job: Job, plan: Plan) -> bool:
     return job.permission_level != "safe" and bool(job.checks or plan.launch.driver != PEER_DRIVER)
 
 
-def still_to_run(job: Job, root: Root, worktree: Worktree) -> list[str]:
+def still_to_run(job: Job, root: Root, worktree: Worktree) -> list[Install]:
     if root.setup == "" or job.sandbox == "unavailable" or worktree.set_up_mark.exists():
         return []
-    return [root.setup] if root.setup else _usual_installs(worktree.path)
+    return [Install("", root.setup, root.setup_folder)] if root.setup else usual_installs(worktree.path, root.package)
 
 
-async def set_up(job: Job, workspace: Workspace, checks: Checks, progress: Progress) -> Red | None:
-    """Only a configured command can fail it. One that we guessed from a lock file merely warns."""
+async def set_up(
+    job: Job, workspace: Workspace, checks: Checks, progress: Progress, must_succeed: bool = False
+) -> Red | None:
+    """Only a configured command can fail it. One that we guessed merely warns, unless it `must_succeed`."""
     for root in job.roots:
-        worktree, folder = workspace.worktree(root), root.name or "."
-        if not (commands := still_to_run(job, root, worktree)):
+        worktree = workspace.worktree(root)
+        if not (installs := still_to_run(job, root, worktree)):
             continue
         progress.phase("setup")
-        watch, red = await asyncio.to_thread(Watch, workspace, "setup"), None
-        with watch.recorded():
-            if root.setup:
-                red = await checks.run("setup", job, Check(command=root.setup, folder=folder))
-                is_done = not red
-            else:
-                installs = [Check(command=each, folder=folder) for each in commands]
-                is_done = await _try_installs(job, installs, checks, progress)
+        commits = [workspace.worktree(each).git.resolve("HEAD") or each.base for each in job.roots]
+        reads = SetupReads(commits=commits, commands=root.setup or "")
+        watch = await asyncio.to_thread(Watch, workspace, "setup")
+        with watch.recorded(), closing(ReadWatch(workspace, reads)) as reading:
+            if not all(each.only_fetches for each in installs):
+                await asyncio.to_thread(reading.open)
+            failures = [red for each in installs if (red := await _install(job, root, worktree, each, checks, reading))]
             await asyncio.to_thread(watch.finish)
-        if red:
-            return red
-        if is_done:
-            worktree.set_up_mark.touch()
+        if failures and (root.setup or must_succeed):
+            return failures[0]
+        for red in failures:
+            problem = f"`{red.command}` failed with {red.how}"
+            progress.warn(f"The dependencies may be missing: {problem}; set setup in .coding-jobs.toml.")
+        if not failures:
+            reads.save(worktree)
     return None
 
 
-async def _try_installs(job: Job, installs: list[Check], checks: Checks, progress: Progress) -> bool:
-    problems = []
-    for install in installs:
-        if not shutil.which(install.command.split()[0], path=checks.environment["PATH"]):
-            problems.append(f"`{install.command}` is not installed")
-        elif red := await checks.run("setup, as the lock file suggests", job, install):
-            problems.append(f"`{install.command}` failed with {red.how}")
-    for problem in problems:
-        progress.warn(f"The dependencies may be missing: {problem}; set setup in .coding-jobs.toml.")
-    return not problems
+async def _install(
+    job: Job, root: Root, worktree: Worktree, install: Install, checks: Checks, reading: ReadWatch
+) -> Red | None:
+    check = Check(command=install.command, folder=root.folder_from_top(install.folder))
+    if root.setup:
+        return await checks.run("setup", job, check, reading=reading)
+    if "/" not in install.program and not shutil.which(install.program, path=checks.environment["PATH"]):
+        return Red(install.command, f"exit code 127, since {install.program} is not installed", "")
+    venv = worktree.path / install.folder / ".venv"
+    had_venv, then = os.path.lexists(venv), _ADD_USERS_PACKAGES * (install.tool == "pip")
+    watching = None if install.only_fetches else reading
+    red = await checks.run("setup, as the project's files suggest", job, check, reading=watching, then=then)
+    if red and not had_venv and venv.resolve() == venv:  # half made, it would hide the user's own environment
+        await asyncio.to_thread(remove_folder, venv)
+    return red

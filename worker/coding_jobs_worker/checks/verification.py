@@ -2,6 +2,7 @@
 
 import asyncio
 
+from coding_jobs.exchange.work import tips
 from coding_jobs.git import left_out
 from coding_jobs.git.authorship import Watch
 from coding_jobs.git.creation import prepare
@@ -12,6 +13,7 @@ from coding_jobs.plan import COMMAND_DRIVER, Plan
 from coding_jobs.text import printable
 from coding_jobs.workspace.combining import name_files
 from coding_jobs.workspace.kinds import check_settings_among, named_by_checks, tests_among
+from coding_jobs.workspace.setup_reads import outdating_setup
 from coding_jobs.workspace.workspace import Workspace
 from coding_jobs_worker.checks.running import Checks, Red
 from coding_jobs_worker.checks.setup import set_up
@@ -26,17 +28,21 @@ class Verifier:
         self._plan = plan
         self._progress = progress
         self._checks = checks
+        self._outdating: str | None = None  # a changed file for which the worktree's setup is stale
 
     async def verify(self, workspace: Workspace, rounds: int) -> Red | None:
         """The workspace must have just had its checkpoint."""
         job, progress = self._progress.job, self._progress
         progress.phase("verify")
-        watch = await asyncio.to_thread(Watch, workspace, "verify")
-        with watch.recorded():
-            red = await self._checks.run_all("verify", job, job.checks)
-            undone, uncommitted = await asyncio.to_thread(watch.finish)
-        if undone:
-            progress.say("note", f"undid what verify changed: {name_files(undone)}")
+        commits, uncommitted = tips(job.roots), list[str]()
+        is_there = workspace.exists
+        self._outdating = await asyncio.to_thread(outdating_setup, workspace, commits) if is_there else None
+        if is_there and (workspace.is_users_own or not self._outdating):
+            red, uncommitted = await self._in_place(workspace)
+        else:
+            if self._outdating:
+                progress.say("note", f"verify gets a fresh checkout, since setup depends on {self._outdating}")
+            red = await self._in_fresh_checkout("verify", commits, must_set_up=is_there)
         changed = [path for root in job.roots for path in workspace.changed_files(root)]
         added = {path for root in job.roots for path in workspace.changed_files(root, "--diff-filter=A")}
         named, settings = named_by_checks(changed, job.checks), check_settings_among(changed)
@@ -44,6 +50,7 @@ class Verifier:
             passed=not red,
             rounds=rounds,
             commit=job.commit,
+            commits=[root.commit for root in job.roots],
             base_was_red=job.verify.base_was_red if job.verify else None,
             changed_tests=self._shown(tests_among(changed)),
             changed_check_files=self._shown(sorted(settings | (named - added))),
@@ -55,7 +62,8 @@ class Verifier:
             loose = (await asyncio.to_thread(workspace.look, with_ignored=True)).left_out or []
             progress.say("note", "", **left_out.as_fields(loose, progress.redact))
         if red and record.base_was_red is None:
-            was_red = await self._is_base_red() if changed else True
+            bases = [root.base for root in job.roots]
+            was_red = not changed or bool(await self._in_fresh_checkout("verify at the base", bases))
             note = f"verify {'fails' if was_red else 'passes'} without the job's changes"
             progress.say("note", note, verify=record.model_copy(update={"base_was_red": was_red}))
         return red
@@ -63,19 +71,31 @@ class Verifier:
     def _shown(self, paths: list[str]) -> list[str]:
         return [self._progress.redact(printable(path)) for path in paths[:_MOST_NAMED]]
 
-    async def _is_base_red(self) -> bool:
-        """In a checkout of its own: were we killed with the job's own set back, its checkpoint would undo the work."""
-        job = scratch_copy(self._progress.job, [root.base for root in self._progress.job.roots])
+    async def _in_place(self, workspace: Workspace) -> tuple[Red | None, list[str]]:
+        """Also returns the agent's files that the check could use and the commit lacks."""
+        job, watch = self._progress.job, await asyncio.to_thread(Watch, workspace, "verify")
+        with watch.recorded():
+            red = await self._checks.run_all("verify", job, job.checks)
+            undone, uncommitted = await asyncio.to_thread(watch.finish)
+        if undone:
+            self._progress.say("note", f"undid what verify changed: {name_files(undone)}")
+        return red, uncommitted
+
+    async def _in_fresh_checkout(self, label: str, commits: list[str], must_set_up: bool = False) -> Red | None:
+        """Never the job's own worktree set back: were we killed then, its checkpoint would undo the work."""
+        job = scratch_copy(self._progress.job, commits)
         with scratch_workspace(self._home, job, self._plan.host_environment) as scratch:
             await asyncio.to_thread(prepare, scratch)
             job.roots = scratch.roots
-            red = await set_up(job, scratch, self._checks, self._progress)
+            red = await set_up(job, scratch, self._checks, self._progress, must_set_up)
             self._progress.phase("verify")
-            return bool(red or await self._checks.run_all("verify at the base", job, job.checks))
+            return red or await self._checks.run_all(label, job, job.checks)
 
     def fix_request(self, red: Red) -> str:
         job = self._progress.job
         known = " It failed before your changes too." if job.verify and job.verify.base_was_red else ""
+        if self._outdating:
+            known += f" It ran in a fresh checkout of your commit after the setup, which depends on {self._outdating}."
         text = (
             f"The check `{red.command}` failed on your work with {red.how}.{known} "
             f"Fix the cause, and do not weaken the check or the tests. Its output ends:\n\n{red.tail}"

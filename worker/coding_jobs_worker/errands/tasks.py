@@ -9,6 +9,7 @@ from coding_jobs.api import Api, Json
 from coding_jobs.disk import disk_use
 from coding_jobs.errands import MAX_PATCH_BYTES, Action, Errand, Locate, Outcome, Query
 from coding_jobs.errors import CodingJobsError, Refused
+from coding_jobs.evidence import describe_with_commit
 from coding_jobs.home import Home
 from coding_jobs.landing import clean_up
 from coding_jobs.landing.guards import NeedsConfirmation
@@ -18,6 +19,7 @@ from coding_jobs.landing.merge_run import MergeRun, Resolvable, describe
 from coding_jobs.landing.patch import Patch
 from coding_jobs.landing.results import hold
 from coding_jobs.landing.review_table import FACTS, findings_as_json
+from coding_jobs.landing.trying import verify_result
 from coding_jobs.schedule_place import place_of
 from coding_jobs.settings import load_settings
 from coding_jobs.sources import Sources
@@ -67,7 +69,9 @@ def _merge(api: Api, home: Home, task: Action, outcome: Outcome) -> None:
     def confirm(doubt: str) -> None:
         raise NeedsConfirmation(doubt)
 
-    options = MergeOptions(task.into, task.squash, task.verify, task.keep, commits=task.commits, yes=task.yes)
+    options = MergeOptions(
+        task.into, task.squash, task.verify, task.keep, (), task.commits, task.yes, task.hooks, task.message
+    )
     run = MergeRun(api, home, options, outcome.said.append, confirm)
     try:
         resolving = run.merge(task.ids, resolve=task.action == "resolve")
@@ -96,8 +100,12 @@ def _act(api: Api, home: Home, task: Action, outcome: Outcome) -> None:
             outcome.said.append(clean_up.dismiss(api, home, named)["said"])
             continue
         with hold(api, home, named) as (result, _):
-            clean_up.restore(result, outcome.said)
-        outcome.said.append(f"{result.job.worktree_id} is restored.")
+            if task.action == "verify":
+                verify_result(result, None)
+                outcome.said.append(f"{result.job.id} is {describe_with_commit(result.job.model_dump())}.")
+            else:
+                clean_up.restore(result, outcome.said)
+                outcome.said.append(f"{result.job.worktree_id} is restored.")
     return None
 
 

@@ -114,7 +114,7 @@ class BlockSpotter:
         if (missing := _NO_PROGRAM.search(line)) and (folder := files.hidden_folder_of(missing[1] or missing[2])):
             return _hidden(f"running a program in {folder}", folder)
         if paths and _UNREADABLE.search(line):
-            path = files.worktree / paths[-1]
+            path = files.cwd / paths[-1]
             if files.is_hidden(path):
                 return _hidden(f"reading {paths[-1]}", path)
             is_a_write = _WRITING.search(line) or _SPEAKER.match(line)  # a shell complains of a redirection
@@ -130,7 +130,7 @@ class BlockSpotter:
             return Refusal(f"writing under safe ({line.strip()}); to allow it, use --permission-level edit")
         if path and any(Path(path).is_relative_to(root.git_dir) for root in job.roots):
             return Refusal(f"writing {path}: the git data of your own checkout is read-only for a job")
-        folder = os.path.dirname(os.path.normpath(self._files.worktree / path)) if path else "/"
+        folder = os.path.dirname(os.path.normpath(self._files.cwd / path)) if path else "/"
         return Refusal(
             f"writing {path or f'({line.strip()})'}; to allow it, add its folder to writable in config.toml",
             Blocked(setting="writable", entry=folder) if folder != "/" else None,

@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 from coding_jobs.home import Home
 from coding_jobs.hosts import HostRule
+from coding_jobs_worker.sandbox.java_settings import java_variables
 from coding_jobs_worker.sandbox.package_settings import PackageSettings, proxy_variables
 from coding_jobs_worker.sandbox.proxy import Proxy, Request, resolve
 
@@ -33,6 +34,20 @@ class _Trial(NamedTuple):
 
 
 _CRATE = '[package]\nname = "t"\nversion = "0.0.0"\n[lib]\npath = "l.rs"\n[dependencies]\ncfg-if = "1"\n[workspace]\n'
+_POM = (
+    "<project><modelVersion>4.0.0</modelVersion><artifactId>t</artifactId><packaging>pom</packaging><parent>"
+    "<groupId>org.apache</groupId><artifactId>apache</artifactId><version>23</version></parent></project>"
+)
+# Each repository is asked by itself, or the first that has the file would hide the other.
+_GRADLE_BUILD = """gradle.rootProject { project ->
+  [gradlePluginPortal: 21, mavenCentral: 23].each { name, version ->
+    project.repositories.clear()
+    project.repositories."$name"()
+    def pom = project.dependencies.create("org.apache:apache:$version@pom")
+    project.configurations.detachedConfiguration(pom).resolve()
+  }
+}
+"""
 # For each ecosystem, the first of these whose program is installed.
 _TRIALS = {
     "python": [
@@ -43,6 +58,10 @@ _TRIALS = {
     "npm": [_Trial("npm pack --ignore-scripts --fetch-retries 0 --no-update-notifier --cache cache ms")],
     "cargo": [_Trial("cargo fetch --config net.retry=0", {"Cargo.toml": _CRATE, "l.rs": ""})],
     "go": [_Trial("go mod download -modcacherw golang.org/x/sync@latest", {"go.mod": "module t\n"})],
+    "ruby": [_Trial("gem fetch base64")],
+    "composer": [_Trial("composer require --no-interaction --no-plugins --no-scripts psr/log")],
+    "maven": [_Trial("mvn --batch-mode --settings maven.xml validate", {"pom.xml": _POM})],
+    "gradle": [_Trial("gradle --no-daemon --gradle-user-home gradle help", {"settings.gradle": _GRADLE_BUILD})],
 }
 
 
@@ -85,9 +104,13 @@ async def _watch(
         await proxy.serve(listener)
         for name, text in trial.files.items():
             Path(folder, name).write_text(text)
-        settings.write_cargo_config(Path(folder, "cargo"))
-        variables = {**environment, **proxy_variables(f"http://127.0.0.1:{listener.getsockname()[1]}")}
-        variables |= {"CARGO_HOME": f"{folder}/cargo", "GOPATH": f"{folder}/go"}
+        settings.write_cargo_config(Path(folder))
+        port = listener.getsockname()[1]
+        Path(folder, "maven.xml").write_text(*settings.for_maven(Path(folder), port).values())
+        variables = {**environment, **proxy_variables(f"http://127.0.0.1:{port}")}
+        variables |= java_variables(Path(folder), Path(environment["HOME"]), port)
+        variables |= {"COMPOSER_CACHE_DIR": f"{folder}/composer", "GEM_SPEC_CACHE": f"{folder}/gems"}
+        variables |= {"CARGO_HOME": f"{folder}/cargo", "GOPATH": f"{folder}/go", "GOMODCACHE": f"{folder}/go/mod"}
         quiet = subprocess.DEVNULL
         process = subprocess.Popen(
             trial.command.split(), cwd=folder, env=variables, stdin=quiet, stdout=quiet, stderr=quiet

@@ -39,7 +39,7 @@ def users_checkouts(workspace: Workspace, environment: Mapping[str, str]) -> tup
 
 
 class JobFiles:
-    def __init__(self, home: Home, job: Job, plan: Plan) -> None:
+    def __init__(self, home: Home, job: Job, plan: Plan, is_check: bool = False) -> None:
         self.home = home
         self._job = job
         self._plan = plan
@@ -50,22 +50,24 @@ class JobFiles:
         self.user_home = Path(plan.launch.environment["HOME"])
         self.workspace = workspace = Workspace(home, job, plan.host_environment)
         self.worktree = workspace.path
-        self.steering = SteeringFiles(self.worktree)
+        self.cwd = workspace.working_folder
+        self.steering = SteeringFiles({self.worktree, self.cwd})
         self.checkouts = list(workspace.checkouts())
         self.scratch = home.scratch / job.id
         self.given = self.scratch / "given"  # what we write for the CLI; it can only read this
         self.shared = self.scratch / "shared"  # the same, and its commands can read it too
         self.cli_home = self.scratch / "cli"  # the CLI's own, and gone with the job
         self.private_state = home.sessions / job.worktree_id  # its sessions, where they are not in the user's folder
-        self.cache = home.cache_of(job.owner, job.roots[0].git_dir)
-        self.opened = [self.expanded(path) for path in plan.access.readable]
+        self.cache = home.cache_of(job.owner, job.roots[0].git_dir, self.is_strict)
+        self._users_checkouts = users_checkouts(workspace, plan.launch.environment)
+        closed = self._users_checkouts if is_check else ()  # a check must see no other copy of the code
+        self.opened = [path for path in map(self.expanded, plan.access.readable) if path not in closed]
         self._key_files: list[Path] = []
         self.lent: list[Path] = []  # the user's skills and the like
-        extra = [self.expanded(path) for path in plan.access.writable]
+        extra = [path for path in map(self.expanded, plan.access.writable) if path not in closed]
         self.writable = [self.cache, *extra] if self.may_write else []
         credentials = credential_paths(plan.host_environment) + credential_paths(plan.launch.environment)
         self._credentials = [path for path in dict.fromkeys(credentials) if path not in self.opened + self.writable]
-        self._users_checkouts = users_checkouts(workspace, plan.launch.environment)
         self.tools = Toolchains([], [], {})
         if job.sandbox == "auto":
             self.tools = toolchains(plan.launch.environment, self._users_checkouts)
@@ -84,10 +86,10 @@ class JobFiles:
         """What both of a job's sandboxes have."""
         home, opened = self.home, {*self.opened, *self.writable}
         layout = Layout(
-            cwd=self.worktree,
+            cwd=self.cwd,
             temp=temp,
             writable=[self.worktree, *self.writable] if self.may_write else [],
-            protected=[each.path / ".git" for each in self.checkouts if each.exists],
+            protected=[*({each.path / ".git" for each in self.checkouts if each.exists} - {*self.writable})],
             hidden=[*self._credentials, *our_secrets(home), home.caches, home.worktrees, home.repositories],
             readable=[self.worktree, self.shared, *self.opened, *self.lent, *self.tools.shown, *self._programs()],
         )

@@ -5,6 +5,7 @@ import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 
 from coding_jobs.confinement import Layout
@@ -33,10 +34,11 @@ _WITHOUT_SECRETS = ("objects", "refs", "reftable", "info", "lfs")
 
 
 class GitAccess:
-    def __init__(self, workspace: Workspace, may_write: bool, takes_commits: bool) -> None:
-        """No process of the job may be running."""
+    def __init__(self, workspace: Workspace, may_write: bool, takes_commits: bool, writable: list[Path]) -> None:
+        """No process of the job may be running. A `.git` among `writable` is a folder that was made for hooks."""
         self._workspace = workspace
         self._may_write = may_write
+        self._writable = writable
         self._more_settings: Entries = []
         self._originals: dict[Worktree, Original] = {}
         for root in workspace.roots:
@@ -74,15 +76,18 @@ class GitAccess:
                 continue
             layout.readable += self._hooks(worktree, original.settings)
             (layout.writable if self._may_write else layout.readable).append(worktree.private.path)
-            if has_mounts:
+            if has_mounts and not self._has_own_folder(worktree):
                 layout.replaced[worktree.path / ".git"] = worktree.private.pointer
 
     def wrapper(self, search_path: str) -> str:
         """A `git` that does what the mount over .git does elsewhere."""
         git = shlex.quote(shutil.which("git", path=search_path) or "git")
-        places = [] if self._workspace.is_users_own else self._originals
+        places = [] if self._workspace.is_users_own else filterfalse(self._has_own_folder, self._originals)
         cases = [_CASE.format(*map(shlex.quote, (str(each.path), str(each.private.path)))) for each in places]
         return _WRAPPER.format(cases="\n".join(cases), git=git)
+
+    def _has_own_folder(self, worktree: Worktree) -> bool:
+        return worktree.path / ".git" in self._writable
 
     def _hooks(self, worktree: Worktree, settings: GitSettings) -> Iterator[Path]:
         """A relative folder of hooks is the worktree's own."""

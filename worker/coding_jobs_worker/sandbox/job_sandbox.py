@@ -1,5 +1,6 @@
 """Every process of a job starts here: a CLI in its own sandbox, and all else in the one for commands."""
 
+import asyncio
 import json
 import os
 import shlex
@@ -10,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from coding_jobs.confinement import START_TRIES, Layout, wrapper
 from coding_jobs.home import Home
@@ -24,11 +25,14 @@ from coding_jobs_worker.sandbox.discovery import discover_registries
 from coding_jobs_worker.sandbox.egress import Egress
 from coding_jobs_worker.sandbox.files import JobFiles
 from coding_jobs_worker.sandbox.git_access import GitAccess
+from coding_jobs_worker.sandbox.java_settings import java_variables
 from coding_jobs_worker.sandbox.namespace import listen_inside
+from coding_jobs_worker.sandbox.own_code import OwnCode
 from coding_jobs_worker.sandbox.package_settings import PackageSettings, cache_variables, proxy_variables
 from coding_jobs_worker.sandbox.partial_clones import PartialClones
 from coding_jobs_worker.sandbox.proxy import Proxy
 from coding_jobs_worker.sandbox.registries import Project
+from coding_jobs_worker.sandbox.users_caches import UsersCaches
 from coding_jobs_worker.verdict import failure
 
 if TYPE_CHECKING:  # it loads Redis, which a merge's hooks would wait for
@@ -46,6 +50,13 @@ class Command:
     arrange: Callable[[Layout], None] = field(default=lambda layout: None)  # adds the CLI's own folders
     arrange_commands: Callable[[Layout], None] = field(default=lambda layout: None)
     sends_on: list[str] = field(default_factory=list)  # programs that the CLI too must run among the commands
+    inherited: list[int] = field(default_factory=list)  # descriptors
+    installs: bool = False  # it is a `setup`
+
+
+class Network(NamedTuple):
+    pid: int  # of a process in it
+    our_ports: list[int]
 
 
 class JobSandbox:
@@ -60,7 +71,10 @@ class JobSandbox:
     ) -> None:
         """`job` stands in for the running one where a check runs in a scratch copy. Only the agent has `control`."""
         job = job or progress.job
-        self.files = files = JobFiles(home, job, plan)
+        self.files = files = JobFiles(home, job, plan, is_check=not control)
+        self._own_code = OwnCode(files, plan.launch.environment["PATH"], is_check=not control)
+        self._is_unconfined = job.sandbox == "none"
+        self.network: Network | None = None  # of the commands, if they have one of their own
         self.is_on = files.is_confined
         files.scratch.mkdir(exist_ok=True)
         self.wrappers: list[int] = []  # the processes whose death takes everything inside along at once
@@ -92,11 +106,19 @@ class JobSandbox:
             with suppress(OSError):  # it is there already, as a file, or the command will say what is wrong
                 folder.mkdir(parents=True, exist_ok=True)
         files.cache.touch()  # gc goes by its last use
-        self._packages.write_cargo_config(files.cache / "cargo")
+        self._packages.write_cargo_config(files.cache)
+        cache = files.cache if files.may_write else self.temp
+        self._settings_files = dict(self._packages.replaced)
+        if "maven" in project.ecosystems:
+            self._settings_files |= self._packages.for_maven(cache, self._proxy_port)
+        is_users = job.sandbox == "auto" and files.may_write and not job.by_member
+        self._users_caches = UsersCaches(files.cache, project if is_users else Project.empty(), plan.host_environment)
         self.command_variables = {
+            **self._users_caches.variables,
+            **java_variables(cache, files.user_home, self._proxy_port),
             **self._packages.variables,
             **files.tools.variables,
-            **cache_variables(files.cache if files.may_write else self.temp),
+            **cache_variables(cache),
             **proxy_variables(f"http://127.0.0.1:{self._proxy_port}"),
             "TMPDIR": str(self.temp),
         }
@@ -112,7 +134,8 @@ class JobSandbox:
         return CommandChannel(self.files, self._launch.environment, fail)
 
     def commands_path(self, search_path: str) -> str:
-        return search_path if self.files.has_mounts else f"{self.files.shared}/bin:{search_path}"
+        search_path = self._own_code.search_path(search_path)
+        return f"{self.files.shared}/bin:{search_path}" if self.is_on and not self.files.has_mounts else search_path
 
     def give(self, name: str, text: str) -> Path:
         """A file for the CLI to read, which keeps what it holds out of the command line."""
@@ -133,9 +156,11 @@ class JobSandbox:
 
     async def spawn(self, command: Command) -> AgentProcess:
         temp = await self._new_temp()
+        if self.is_on and self._users_caches.has_to_lend:
+            await asyncio.to_thread(self._users_caches.lend, look_again=command.installs)
         if not command.is_cli:
             environment = {name: value for name, value in command.environment.items() if name not in self._withheld}
-            return await self._start_among_commands(command.argv, environment, temp, command.arrange)
+            return await self._start_among_commands(command.argv, environment, temp, command.arrange, command.inherited)
         process, listener = await self._start_cli(command, temp)
 
         def arrange(layout: Layout) -> None:
@@ -189,6 +214,8 @@ class JobSandbox:
         files, channel = self.files, self.commands
         environment = command.environment | {"SHELL": str(channel.shell)}
         layout = None
+        if self._is_unconfined:
+            environment |= self._own_code.variables(environment)
         if self.is_on:
             environment |= {"TMPDIR": str(self.temp), **proxy_variables(self.egress.cli_proxy_url(self._proxy_port))}
             environment["PATH"] = files.without_agents_folders(environment["PATH"])
@@ -217,6 +244,7 @@ class JobSandbox:
         arrange: Callable[[Layout], None],
         descriptors: Sequence[int] = (),
     ) -> AgentProcess:
+        users_path, environment = environment["PATH"], environment | self._own_code.variables(environment)
         if not self.is_on:
             return (await self._start(argv, environment, None, [], descriptors=descriptors))[0]
         files = self.files
@@ -224,18 +252,21 @@ class JobSandbox:
         layout = files.layout(temp)
         if files.has_own_home:
             layout.private[files.user_home] = own_home
-        for number, (path, text) in enumerate(self._packages.replaced.items()):
+        for number, (path, text) in enumerate(self._settings_files.items()):
             layout.replaced[path] = _written(files.shared / f"packages/{number}", text.encode(errors="replace"))
-        git = GitAccess(files.workspace, files.may_write, takes_commits=bool(self._control))
+        layout.readable += self._users_caches.shown
+        layout.hidden += self._users_caches.hidden
+        git = GitAccess(files.workspace, files.may_write, bool(self._control), files.writable)
         git.arrange(layout, files.shared, files.has_mounts)
         self._history = None if files.is_strict else git.serve_partial_clones(files.shared)
         git_settings = _written(own_home / ".gitconfig", git.users_settings())
-        environment = environment | self.command_variables | {"PATH": self.commands_path(environment["PATH"])}
+        environment = environment | self.command_variables | {"PATH": self.commands_path(users_path)}
         if not (files.has_mounts and files.has_own_home):
             layout.writable.append(own_home)
             environment["GIT_CONFIG_GLOBAL"] = str(git_settings)
         if not files.has_mounts:
             _written(files.shared / "bin/git", os.fsencode(git.wrapper(self._launch.environment["PATH"]))).chmod(0o700)
+        layout.links |= self._own_code.links([*layout.readable, *layout.writable, *layout.replaced])
         arrange(layout)
         ports = [*self.egress.command_ports(), *([self._history.port] if self._history else [])]
         return (await self._start(argv, environment, layout, ports, descriptors=descriptors))[0]
@@ -250,20 +281,22 @@ class JobSandbox:
         descriptors: Sequence[int] = (),
     ) -> tuple[AgentProcess, socket.socket | None]:
         """Also returns a socket that listens at `own_port` in its network, if it has one to itself."""
-        worktree, environment = self.files.worktree, environment | self._marker
+        cwd, environment = self.files.cwd, environment | self._marker
         if not (layout and self.files.has_mounts):
             prefix = wrapper(layout, self._search_path) if layout else []
-            return await AgentProcess([*prefix, *argv], worktree, environment, descriptors).connect(), None
+            return await AgentProcess([*prefix, *argv], cwd, environment, descriptors).connect(), None
+        is_server = "commands" in vars(self) and self.commands.servers_end.fileno() in descriptors
         forwards = [port for port in forwards if port not in (self._proxy_port, own_port)]
         for _ in range(START_TRIES):
             (info, info_end), (hold_end, hold) = os.pipe(), os.pipe()
-            options = ["--info-fd", str(info_end), "--block-fd", str(hold_end), *["--as-pid-1"] * bool(descriptors)]
+            options = ["--info-fd", str(info_end), "--block-fd", str(hold_end), *["--as-pid-1"] * is_server]
             wrapped = [*wrapper(layout, self._search_path), *options, *_SAY_READY, *argv]
             with open(info, "rb") as report, open(hold, "wb"):  # closing `hold` lets the command start
                 with open(info_end, "wb"), open(hold_end, "rb"):
-                    process = AgentProcess(wrapped, worktree, environment, [info_end, hold_end, *descriptors])
+                    process = AgentProcess(wrapped, cwd, environment, [info_end, hold_end, *descriptors])
                 ports = [self._proxy_port, *forwards, *filter(None, [own_port])]
-                listeners = listen_inside(json.loads(started)["child-pid"], ports) if (started := report.read()) else []
+                self.network = Network(json.loads(started)["child-pid"], ports) if (started := report.read()) else None
+                listeners = listen_inside(*self.network) if self.network else []
             for listener, port in zip(listeners, [None, *forwards], strict=False):
                 await self._proxy.serve(listener, forward_to=port)
             await process.connect()

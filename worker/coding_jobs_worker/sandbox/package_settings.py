@@ -1,6 +1,6 @@
 """The user's package-manager settings as a job gets them: the registries, without the tokens, and caches of its own."""
 
-import os
+import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,6 +9,8 @@ from pathlib import Path
 from coding_jobs.agents.environment import REGISTRY_VARIABLES, without_logins
 from coding_jobs.confinement.secrets import config_home
 from coding_jobs.hosts import HostRule
+from coding_jobs_worker.sandbox.cache_folder import CacheFolder
+from coding_jobs_worker.sandbox.java_settings import maven_settings
 
 _CACHES = {
     "XDG_CACHE_HOME": "xdg",
@@ -28,6 +30,10 @@ _CACHES = {
     "GRADLE_USER_HOME": "gradle",
     "NUGET_PACKAGES": "nuget",
     "BUNDLE_USER_CACHE": "bundler",
+    "GEM_HOME": "gems",
+    "COMPOSER_CACHE_DIR": "composer",
+    "PIPENV_CACHE_DIR": "pipenv",
+    "PRE_COMMIT_HOME": "pre-commit",
     "CCACHE_DIR": "ccache",
 }
 _PROXY_LINE = re.compile(r"(?im)^\s*(https?[-_]?)?proxy\s*[=:].*\n?")  # a job has only our proxy, which uses the user's
@@ -35,7 +41,7 @@ _VARIABLES_TABLE = re.compile(r"(?m)^\s*\[+(env|vars)\b.*(?:\n(?!\s*\[).*)*")
 _INLINE_SECRET = re.compile(r"""(?i)([{,]\s*(?:token|password)\s*=\s*)(?:"[^"]*"|'[^']*')""")
 _BUNDLER_LOGIN = re.compile(r"""BUNDLE_(?!MIRROR|BUILD|LOCAL|GEM__)\S*__\S*:\s""")  # its key is the host's name
 _NAMES_A_FILE = re.compile(r"(PIP|UV)_CONFIG_FILE|(?i:npm_config_userconfig)")
-_URL = re.compile(r"""https?://[^\s"',|]+""")
+_URL = re.compile(r"""https?://[^\s"',|<]+""")
 
 
 def cache_variables(cache: Path) -> dict[str, str]:
@@ -64,6 +70,14 @@ def _without_secrets(text: str, is_mises: bool) -> str:
     return without_logins("".join(line for line in lines if not is_secret(line)))
 
 
+def _repositories_only(composers: str) -> str:
+    with suppress(ValueError, AttributeError):
+        settings = json.loads(composers)
+        plain_http = {name: value for name, value in settings.get("config", {}).items() if name == "secure-http"}
+        return without_logins(json.dumps({"repositories": settings.get("repositories", []), "config": plain_http}))
+    return "{}"
+
+
 class PackageSettings:
     def __init__(self, environment: Mapping[str, str]) -> None:
         home, config = Path(environment["HOME"]), config_home(environment)
@@ -87,6 +101,7 @@ class PackageSettings:
             config / "pnpm/rc",
             config / "mise/config.toml",
             config / "pypoetry/config.toml",
+            config / "composer/config.json",
             self._cargo,
         ]
         paths += [Path("/etc/pip.conf"), Path("/etc/xdg/pip/pip.conf"), Path("/etc/uv/uv.toml")]
@@ -97,9 +112,13 @@ class PackageSettings:
         for path in paths:
             with suppress(OSError):
                 text = path.read_text(encoding="utf-8-sig", errors="replace")
-                self.files[path] = _without_secrets(text, is_mises=path.parent.name == "mise")
+                is_composers, is_mises = path.parent.name == "composer", path.parent.name == "mise"
+                self.files[path] = _repositories_only(text) if is_composers else _without_secrets(text, is_mises)
                 if self.files[path] != text or not any(map(path.resolve().is_relative_to, ("/etc", "/usr"))):
                     self.replaced[path] = self.files[path]
+        self._maven = home / ".m2/settings.xml"
+        with suppress(OSError):
+            self.files[self._maven] = maven_settings(self._maven.read_text(encoding="utf-8-sig", errors="replace"))
         lines = [
             line
             for text in self.files.values()
@@ -109,17 +128,11 @@ class PackageSettings:
         lines += [value for name, value in environment.items() if REGISTRY_VARIABLES.fullmatch(name)]
         self.registries = {rule for line in lines for url in _URL.findall(line) if (rule := HostRule.of_url(url))}
 
-    def write_cargo_config(self, cargo_home: Path) -> None:
-        """cargo keeps its settings and its cache in one folder. An agent can write there, so no link is followed."""
-        if self._cargo not in self.files:
-            return
-        with suppress(OSError):
-            cargo_home.mkdir(exist_ok=True)
-            folder = os.open(cargo_home, os.O_DIRECTORY | os.O_NOFOLLOW)
-            try:
-                draft = f"config.{os.urandom(4).hex()}"
-                with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "w") as file:
-                    file.write(self.files[self._cargo])
-                os.replace(draft, "config.toml", src_dir_fd=folder, dst_dir_fd=folder)
-            finally:
-                os.close(folder)
+    def write_cargo_config(self, cache: Path) -> None:
+        """cargo keeps its settings and its cache in one folder."""
+        if self._cargo in self.files:
+            CacheFolder(cache).write("cargo/config.toml", self.files[self._cargo].encode())
+
+    def for_maven(self, cache: Path, proxy_port: int) -> dict[Path, str]:
+        """It takes its proxy from no variable."""
+        return {self._maven: maven_settings(self.files.get(self._maven, ""), cache, proxy_port)}

@@ -45,7 +45,7 @@ async def resolve(host: str, port: int) -> list[str]:
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def copy_stream(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     with suppress(OSError):
         while chunk := await reader.read(_CHUNK):
             writer.write(chunk)
@@ -77,8 +77,8 @@ async def _copy_body(reader: asyncio.StreamReader, writer: asyncio.StreamWriter,
 
 async def _splice(client: _Streams, server: _Streams) -> None:
     with closing(server[1]):
-        upload = asyncio.ensure_future(_copy(client[0], server[1]))
-        await _copy(server[0], client[1])
+        upload = asyncio.ensure_future(copy_stream(client[0], server[1]))
+        await copy_stream(server[0], client[1])
         upload.cancel()
 
 
@@ -174,7 +174,7 @@ class Proxy:
                     await _splice(client, server)
                 return
             await _copy_body(client[0], server[1], headers)
-            await _copy(server[0], client[1])
+            await copy_stream(server[0], client[1])
 
     def _upstream_for(self, destination: HostRule, is_tunnel: bool) -> tuple[HostRule, list[str]] | None:
         """The user's proxy for this destination, and the header that logs in to it."""

@@ -8,13 +8,14 @@ _FOLDERS = (".coding-jobs", ".claude", ".agents", ".codex", ".gemini", ".opencod
 
 
 class SteeringFiles:
-    def __init__(self, checkout: Path) -> None:
-        self._checkout = checkout
+    def __init__(self, folders: set[Path]) -> None:
+        self._folders = folders
         self._stand_ins: list[Path] = []
 
     def hold(self) -> list[Path]:
         """The paths to protect. Only what exists can be, so one that is missing gets an empty stand-in."""
-        paths = [path for name in (*_FILES, *_FOLDERS) if not (path := self._checkout / name).is_symlink()]
+        named = (folder / name for folder in self._folders for name in (*_FILES, *_FOLDERS))
+        paths = [path for path in named if not path.is_symlink()]
         for path in paths:
             with suppress(FileExistsError):
                 if path.name in _FOLDERS:

@@ -27,9 +27,9 @@ def _digest(*facts: object) -> str:
 
 
 def fit_of(job: Job, plan: Plan) -> str:
-    roots = [(root.name, root.git_dir, root.setup) for root in job.roots]
+    roots = [(root.name, root.git_dir, root.setup, root.package, root.setup_folder) for root in job.roots]
     confinement = job.sandbox, plan.access, plan.limits
-    return _digest(__version__, job.owner, roots, confinement, _lasting(passed_to_checks(plan)))
+    return _digest(__version__, job.owner, job.by_member, roots, confinement, _lasting(passed_to_checks(plan)))
 
 
 def environment_of(job: Job, plan: Plan) -> str:
@@ -44,6 +44,7 @@ class Order(BaseModel):
     def like(cls, job: Job, plan: Plan) -> "Order":
         """With nothing of the task, and none of the agent's credentials."""
         kept = job.model_dump(include={"id", "first_id", "worktree_id", "agent", "owner", "sandbox", "travels"})
+        kept |= job.model_dump(include={"by_member", "env"})
         stand_in = Job(**kept, name="", prompt="", timeout=0, created_at=now(), roots=job.roots)
         stand_in.permission_level = "edit" if may_run_checks(job, plan) else "safe"
         bare = {
@@ -58,7 +59,8 @@ class Order(BaseModel):
         spare_id = PREFIX + os.urandom(6).hex()
         roots = [
             Root(
-                **root.model_dump(include={"name", "repo", "git_dir", "source", "submitted", "setup", "submodules"}),
+                **root.model_dump(include={"name", "repo", "git_dir", "source", "submitted", "submodules"}),
+                **root.model_dump(include={"package", "setup", "setup_folder"}),
                 admin_dir=admin_dir(root.git_dir, spare_id, root.name),
                 base=root.submitted,
                 branch="",

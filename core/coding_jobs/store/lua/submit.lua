@@ -33,6 +33,8 @@ for _, job in ipairs(submissions) do
   redis.call('SET', job.once_key, id)
   if job.once_seconds > 0 then redis.call('EXPIRE', job.once_key, job.once_seconds) end
   redis.call('SET', 'cj:line:' .. get(id, 'first_id'), id)
+  local followed = redis.call('LINDEX', 'cj:worktree:' .. job.worktree_id, -1)
+  if followed then put(followed, 'followed_by', id) end
   redis.call('RPUSH', 'cj:worktree:' .. job.worktree_id, id)
   index('ZADD', 'ids', job.owner, 0, id, 0, job.worktree_id)
   index('ZADD', 'jobs', job.owner, number, id)

@@ -28,7 +28,7 @@ export const facts = (job) => [
 ];
 
 export const outcome = (job) => [
-  verdict(job.verdict),
+  verdict(job.verdict, job.commit),
   changes(job.changes) || (job.status === "succeeded" && h("span.nowrap", "changed nothing")),
   job.merged && h("span.verdict.merged", icon("merge"), `merged into ${job.merged.into}`),
 ];

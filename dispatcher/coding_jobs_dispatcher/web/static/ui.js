@@ -15,7 +15,7 @@ export function pill(state, label = words(state)) {
   return h("span.pill", { class: tone }, label);
 }
 
-export function verdict(text) {
+export function verdict(text, commit) {
   if (!text) return null;
   const [tone, symbol] =
     text === "verified"
@@ -25,7 +25,8 @@ export function verdict(text) {
         : text.startsWith("red")
           ? ["bad", "cross"]
           : ["", "dash"];
-  return h("span.verdict", { class: tone }, icon(symbol), text);
+  const label = commit ? text.replace(/^verified/, `verified at ${commit.slice(0, 7)}`) : text;
+  return h("span.verdict", { class: tone }, icon(symbol), label);
 }
 
 export const lineCounts = ({ insertions, deletions }) =>

@@ -4,6 +4,7 @@ import { coalesced, get, post, requestId } from "../api.js";
 import { facts, outcome, statusPill } from "../card.js";
 import { confirm } from "../dialogs.js";
 import { h, icon, render } from "../dom.js";
+import { runErrand } from "../errand.js";
 import { field, select, submitOnControlEnter } from "../fields.js";
 import { hasEnded, number } from "../format.js";
 import { on } from "../live.js";
@@ -110,6 +111,15 @@ export default function jobView(root, { parts, signal }) {
     draw();
   }
 
+  const mayVerify = () =>
+    canAct() && family.in_review && whole.checks.length > 0 && !job.verdict?.startsWith("verified");
+
+  // An edit in the worktree causes no event, so a worker looks whenever the person may be back from making one.
+  const lookForEdits = coalesced(async () => {
+    if (signal.aborted || !whole?.verify || !family.in_review) return;
+    await get(`/review/${job.id}`).then(refresh, () => {});
+  }, 300);
+
   function draw() {
     setTitle(job.name);
     root.dataset.tab = tab || "transcript";
@@ -135,6 +145,7 @@ export default function jobView(root, { parts, signal }) {
           ".actions",
           canAct() && !hasEnded(job) && !job.cancel_requested && button("Cancel", () => cancel(job)),
           canAct() && whole.travels && !hasEnded(job) && button("Move", () => move(whole)),
+          mayVerify() && button("Verify", () => runErrand("Verify", { action: "verify", ids: [job.id] })),
           family.in_review && h("a.button", { href: `/review?job=${job.id}` }, icon("merge"), "Review"),
         ),
       ),
@@ -164,8 +175,10 @@ export default function jobView(root, { parts, signal }) {
     try {
       heardMeanwhile = null;
       [whole, family] = await Promise.all([get(`/jobs/${parts[0]}`), get(`/cards/${parts[0]}`)]);
-      if (!job) root.replaceChildren(head, body, aside, foot);
+      const isFirst = !job;
+      if (isFirst) root.replaceChildren(head, body, aside, foot);
       job = heardMeanwhile ?? family.card;
+      if (isFirst) lookForEdits();
       draw();
       panes[tab].refresh?.();
     } catch (error) {
@@ -194,6 +207,7 @@ export default function jobView(root, { parts, signal }) {
     signal,
   );
   on("stale", refresh, signal);
+  window.addEventListener("focus", lookForEdits, { signal });
   // Why a job is queued, and whether its machine is in contact, change without an event.
   on("pulse", () => job && !hasEnded(job) && (job.status === "queued" || whole.travels) && refresh(), signal);
   root.classList.add("job");

@@ -62,6 +62,8 @@ export default function reviewView(root, { query, signal }) {
             autocapitalize: "off",
           }),
         ),
+        rows.length === 1 &&
+          field("Commit message", h("textarea", { name: "message", rows: 2, placeholder: "From the agent's work" })),
         checkbox("Run the commit hooks and verify first", { name: "verify", checked: true }),
         checkbox("One commit for each job", { name: "squash", checked: true }),
         checkbox("Keep the worktree and branch", { name: "keep" }),
@@ -73,6 +75,7 @@ export default function reviewView(root, { query, signal }) {
       ids: rows.map(({ job }) => job.id),
       commits: rows.flatMap((row) => row.commits),
       into: answer.into.trim() || null,
+      message: answer.message?.trim() || null,
       verify: "verify" in answer,
       squash: "squash" in answer,
       keep: "keep" in answer,

@@ -1,0 +1,74 @@
+"""init."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import tomlkit
+import typer
+
+from coding_jobs.checkout import inspect_checkout
+from coding_jobs.config.packages import REPO_SETTINGS_FILE
+from coding_jobs.config.proposal import propose
+from coding_jobs.disk import replace_file
+from coding_jobs.errors import BadInput, Refused
+from coding_jobs.git.scratch import discard_all_left_scratch
+from coding_jobs.home import Home
+from coding_jobs.landing.check_requests import CheckFailed
+from coding_jobs.landing.trying import prove
+from coding_jobs.settings import parse_repo_settings
+from coding_jobs.text import read_user_file
+from coding_jobs_cli.arguments import AsJson
+from coding_jobs_cli.output import hint, say, say_json, tell
+
+Command = Annotated[str | None, typer.Option(metavar="CMD", help="In place of the one that is proposed.")]
+
+
+def _with_commands(text: str, commands: dict[str, str]) -> str:
+    document = tomlkit.parse(text)
+    for name, command in commands.items():
+        if document.get(name) != command:
+            document[name] = tomlkit.string(f"\n{command}" * ("\n" in command) or command, multiline="\n" in command)
+    return tomlkit.dumps(document)
+
+
+def init(
+    setup: Command = None,
+    verify: Command = None,
+    env: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Pass this variable to the proof.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Write the file even if a command fails.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    checkout, home = inspect_checkout(Path(os.path.realpath(".")), None), Home.locate()
+    if checkout.is_bare:
+        raise BadInput(f"{checkout.repo} has no files checked out; run this in a checkout.")
+    package = checkout.package(checkout.base)
+    file = checkout.repo / package / REPO_SETTINGS_FILE
+    own, proposed = parse_repo_settings(read_user_file(file) or ""), propose(checkout.repo, package)
+    choices = {"setup": (setup, own.setup, proposed.setup), "verify": (verify, own.verify, proposed.verify)}
+    commands = {name: given[0] for name, each in choices.items() if (given := [c for c in each if c is not None])}
+    if not commands:
+        raise Refused(f"No install and no tests were recognised in {file.parent}; name them with --setup and --verify.")
+    parse_repo_settings(shown := _with_commands("", commands))
+    tell(f"{shown}Trying that in a sandbox, on commit {checkout.base[:10]}.")
+    if checkout.has_uncommitted_changes():
+        tell("note: Your uncommitted changes are not part of that.")
+    discard_all_left_scratch(home)
+    passed = True
+    try:
+        prove(home, checkout, package, commands.get("setup"), commands.get("verify"), env or [])
+    except CheckFailed as error:
+        option, passed = "--setup" if error.failure.step is None else "--verify", False
+        if not force:
+            way_out = f"fix that, give another with {option}, or pass --force"
+            raise Refused(f"Nothing is written: {error} on your present commit; {way_out}.") from None
+    before = read_user_file(file) or ""
+    if is_changed := (text := _with_commands(before, commands)) != before:
+        replace_file(file.resolve(), text.encode())
+    if as_json:
+        say_json({"file": str(file), "passed": passed, "commit": checkout.base, **dict.fromkeys(choices), **commands})
+    else:
+        say(f"{'It works' if passed else 'It fails'}, and {file} {'is written' if is_changed else 'says so already'}.")
+    if "verify" not in commands:
+        tell("note: No tests were recognised, so no job will be verified; name them with `init --verify CMD`.")
+    hint("Commit the file to share it. Jobs use it at once.")
