@@ -152,6 +152,21 @@ def test_a_merge_is_of_the_commit_that_was_shown_and_asks_about_a_job_that_faile
     expect(dialog).to_contain_text("merged into main")
 
 
+def test_the_header_says_verified_only_of_the_files_that_were_checked(machine, page):
+    job = machine.run("echo right > a", "--verify", "grep right a")
+    page.goto(f"{machine.url}/jobs/{job['id']}")
+    verdict = page.locator(".job-head .verdict")
+    expect(verdict).to_contain_text(f"verified at {job['commit'][:7]}")
+    (machine.home.worktree(job["worktree_id"]) / "a").write_text("right too\n")
+    page.reload()
+    expect(verdict).to_have_text("not verified")
+    press(page, "Verify")
+    expect(page.get_by_role("dialog")).to_contain_text("is verified")
+    expect(verdict).to_contain_text(f"verified at {machine.git('rev-parse', job['branch'])[:7]}")
+    machine.resume(job["id"], "echo right at last > a")
+    expect(verdict).to_have_text("has a follow-up")
+
+
 def test_resolve_says_which_picks_land_first_and_keeps_the_chosen_branch(machine, page):
     need("claude", "bwrap")
     machine.git("branch", "release")
