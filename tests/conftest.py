@@ -11,6 +11,7 @@ from tests.support.programs import need
 
 # A shell starts a background command with SIGINT ignored, and every program that a test starts would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+Machine.forks_cli = True
 
 
 def pytest_addoption(parser):

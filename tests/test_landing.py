@@ -51,7 +51,8 @@ def test_merge_signs_as_the_user_has_it_and_can_keep_the_history_on_another_bran
     job = machine.run("touch a")
     machine.cli("merge", job["id"], "--into", "release", "--no-squash")
     assert "SSH SIGNATURE" in machine.git("cat-file", "commit", "release")
-    assert (machine.git("rev-parse", "release^2"), (machine.repo / "a").exists()) == (job["commit"], False)
+    assert "SSH SIGNATURE" in machine.git("cat-file", "commit", "release^2")
+    assert (machine.git("diff", "release^2", job["commit"]), (machine.repo / "a").exists()) == ("", False)
 
 
 def test_diff_review_and_merge_follow_the_users_edits_in_the_worktree(machine):
@@ -104,7 +105,7 @@ def test_a_conflict_merges_nothing_and_resolve_hands_it_to_the_session(machine, 
 
 def test_verify_runs_confined_on_the_combined_result_before_the_target_moves(machine, model):
     need("claude")
-    check = f"touch {machine.folder}/escaped; test ! -e a -o ! -e b || {{ echo both-are-there; false; }}"
+    check = f"touch {machine.folder}/escaped || true; test ! -e a -o ! -e b || {{ echo both-are-there; false; }}"
     model.script(Run("touch b"))
     first = machine.run("touch a", "--verify", check, agent="confined")
     second = machine.run("Add b", "--verify", check, agent="claude-code")

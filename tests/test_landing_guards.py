@@ -109,10 +109,13 @@ def test_pr_pushes_lfs_objects(machine):
     assert [path.read_text() for path in machine.folder.glob("remote.git/lfs/objects/*/*/*")] == ["data\n"]
 
 
-@pytest.mark.parametrize(("verify", "setups"), [("", 1), ("test -e x0 -a -e x2 -a ! -e junk", 2)])
-def test_hooks_see_the_target_and_its_config_and_share_one_scratch_worktree(machine, verify, setups):
+@pytest.mark.parametrize(
+    ("verify", "setup", "setups"),
+    [("", "ls", 1), ("test -e x0 -a -e x2 -a ! -e junk", "true", 1), ("test -e x2", "ls", 2)],
+)
+def test_hooks_see_the_target_and_its_config_and_share_one_scratch_worktree(machine, verify, setup, setups):
     need("bwrap")
-    machine.commit({".coding-jobs.toml": 'setup = "echo was-set-up"'})
+    machine.commit({".coding-jobs.toml": f'setup = "{setup}; echo was-set-up"'})
     machine.git("switch", "--create", "feature")
     machine.git("config", "my.style", "value")
     install(

@@ -77,7 +77,7 @@ def test_the_record_says_what_a_pass_or_a_failure_is_worth(machine):
 
 
 def test_verify_is_confined_and_what_it_changes_is_never_committed(machine):
-    check = f"echo junk > junk.txt; echo junk >> a.txt; touch {machine.folder}/escaped; true"
+    check = f"echo junk > junk.txt; echo junk >> a.txt; touch {machine.folder}/escaped || true"
     job = machine.run("echo a > a.txt", "--verify", check, agent="confined")
     assert (machine.changed_files(job), machine.committed(job, "a.txt")) == (["a.txt"], "a")
     assert machine.git("status", "--porcelain", cwd=job["worktree_path"]) == ""

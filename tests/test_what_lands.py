@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.forked_cli import forking_cli
 from tests.support.gates import Gate
 from tests.support.landing import LINES, blocked, files_in, install, reviewed
 from tests.support.machine import write_files
@@ -252,7 +251,6 @@ class History:
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HISTORIES", "4"))))
 def test_what_merge_changes_is_what_diff_showed(own_machine, seed):
     own_machine.cli("up")
-    with forking_cli(own_machine):
-        (history := History(own_machine, seed)).play(steps=80)
+    (history := History(own_machine, seed)).play(steps=80)
     print(history.outcomes)
     assert history.outcomes["landed"] >= 3

@@ -140,7 +140,11 @@ def build_app(only: str | None = None) -> typer.Typer:
 def _run() -> int:
     try:
         try:
-            return build_app(only=next(iter(sys.argv[1:]), None))(prog_name="coding-jobs", standalone_mode=False) or 0
+            gc.disable()  # imports leave no garbage, and looking for some would take a fifth of their time
+            app = build_app(only=next(iter(sys.argv[1:]), None))
+            gc.freeze()
+            gc.enable()
+            return app(prog_name="coding-jobs", standalone_mode=False) or 0
         finally:
             sys.stdout.flush()
     except CodingJobsError as error:
@@ -163,7 +167,6 @@ def _run() -> int:
 
 
 def main() -> None:
-    gc.freeze()
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     code = _run()
     gc.freeze()  # the collection at exit would take a tenth of a short command's time

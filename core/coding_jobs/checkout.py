@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from coding_jobs.config.packages import REPO_SETTINGS_FILE, packages_around
+from coding_jobs.config.packages import REPO_SETTINGS_FILE, has_lock_file, packages_around
 from coding_jobs.errors import BadInput
 from coding_jobs.git import ASK_COMMON_DIR, Git, GitError
 from coding_jobs.text import read_user_file
@@ -52,11 +52,13 @@ class Checkout(NamedTuple):
             )
         return tips.get("origin") or next(iter(tips.values()), None)
 
-    def package(self, base: str) -> str:
-        """The nearest one around the user's folder that this commit has. Empty for the top."""
-        git = Git(self.repo, git_dir=self.git_dir)
-        around = packages_around(self.repo, self.folder)
-        return next((each for each in around if git.try_to("cat-file", "-t", f"{base}:{each}") == "tree"), "")
+    def packages(self, base: str) -> list[dict[str, object]]:
+        """Those around the user's folder that this commit has, nearest first."""
+        return [
+            {"folder": each, "settings": self.settings_text(each), "has_lock_file": has_lock_file(self.repo / each)}
+            for each in packages_around(self.repo, self.folder)
+            if Git(self.repo, git_dir=self.git_dir).try_to("cat-file", "-t", f"{base}:{each}") == "tree"
+        ]
 
     def settings_text(self, package: str = "") -> str:
         if self.is_bare:

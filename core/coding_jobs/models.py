@@ -12,6 +12,7 @@ from coding_jobs.states import ENDINGS, Status
 from coding_jobs.validation import Strict, Word
 
 FORMAT_VERSION = 1
+ABOUT_SETUP = {"package", "setup", "setup_folder", "outer_setups", "needs_outer_setups"}  # fields of a root
 OPERATOR = "local"  # the user whose token is the installation's own
 
 # "none" is the operator's choice; "unavailable" means that the probe failed, so no command may run.
@@ -152,6 +153,13 @@ class RefusedMessage(BaseModel):
     commit: CommitId
 
 
+class OuterSetup(BaseModel):
+    """That of a folder around a job's package."""
+
+    folder: str
+    command: str | None
+
+
 class Move(Strict):
     """The user has moved or renamed a repository."""
 
@@ -181,6 +189,8 @@ class Root(BaseModel):
     package: str = ""  # the folder of a monorepo in which the job works
     setup: str | None = None  # None: what the project's files call for
     setup_folder: str = ""
+    outer_setups: list[OuterSetup] = []
+    needs_outer_setups: bool = False  # for a check or a hook that runs out there
     setup_inputs: list[str] = []
     submodules: list[Submodule] = []
     path: str | None = None  # set once the checkout is complete

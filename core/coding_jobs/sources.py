@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from coding_jobs.checkout import Checkout, checked_out_at, inspect_checkout, is_url
-from coding_jobs.config.packages import has_lock_file
 from coding_jobs.errors import BadInput
 from coding_jobs.git import Git
 from coding_jobs.home import Home
@@ -29,13 +28,6 @@ def _text(name: str, value: object) -> str:
     if not isinstance(value, str | int | Path) or re.search("[\0\ud800-\udc7f\udd00-\udfff]", str(value)):
         raise BadInput(f"{name} is not a usable name or path; give it as plain text.")
     return str(value)
-
-
-def _describe_package(checkout: Checkout, base: str) -> dict[str, Any] | None:
-    if not (folder := checkout.folder and checkout.package(base)):
-        return None
-    has_lock = has_lock_file(checkout.repo / folder)
-    return {"folder": folder, "settings": checkout.settings_text(folder), "has_lock_file": has_lock}
 
 
 class Sources:
@@ -129,7 +121,7 @@ class Sources:
             "url": checkout.url,
             "folder": checkout.folder,
             "settings": checkout.settings_text(),
-            "package": _describe_package(checkout, tip or base),
+            "packages": checkout.packages(tip or base),
         }
 
     def _existing_branch(self, checkout: Checkout) -> str | None:

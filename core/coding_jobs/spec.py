@@ -74,7 +74,9 @@ class Source(Strict):
     submodules: list[SubmoduleSource] = Field([], max_length=1000, description="Those that were sent along.")
     folder: InnerPath = Field("", description="Where in the repository the caller was.")
     settings: str = Field("", description="The text of its .coding-jobs.toml.")
-    package: Package | None = Field(None, description="The one around `folder`, in which the job then works.")
+    packages: list[Package] = Field(
+        [], max_length=100, description="Those around `folder`. The job works in the first."
+    )
 
 
 def _session_id(value: object) -> object:

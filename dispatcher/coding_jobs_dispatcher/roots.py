@@ -2,39 +2,39 @@
 
 import os
 import re
-from typing import Literal
+from typing import Any
 
+from coding_jobs.config.monorepo import settings_in
 from coding_jobs.errors import BadInput
 from coding_jobs.exchange.places import repository_id
-from coding_jobs.models import Check, Job, Root, RootSource, Submodule
-from coding_jobs.settings import Settings, parse_repo_settings
+from coding_jobs.models import ABOUT_SETUP, Check, Job, Root, RootSource, Submodule
+from coding_jobs.settings import Settings
 from coding_jobs.spec import ChildSpec, JobSpec, Source
 from coding_jobs.text import one_line
 from coding_jobs.workspace.workspace import admin_dir
 
-_ABOUT_SETUP = ("package", "setup", "setup_folder", "setup_inputs")
-
 
 def settings_text(source: Source) -> str:
-    """The repository's, overridden by its package's. A package with a lock file is not set up as the top is."""
-    if not (package := source.package):
+    """The repository's, overridden by its packages'."""
+    if not source.packages:
         return source.settings
     import tomlkit
 
-    values = parse_repo_settings(source.settings).model_dump(exclude_none=True)
-    values = {name: value for name, value in values.items() if name != "setup" or not package.has_lock_file}
-    own = parse_repo_settings(package.settings, f"{package.folder}/").model_dump(exclude_none=True)
-    if "setup_inputs" in own:
-        own["setup_inputs"] = [f"{package.folder}/{entry}" for entry in own["setup_inputs"]]
-    return tomlkit.dumps(values | own)
+    return tomlkit.dumps(settings_in(source.settings, source.packages).values)
 
 
-def _folder_for(source: Source, settings: Settings, name: Literal["setup", "verify"]) -> str:
-    """A command runs where the file lies that names it."""
-    if not (package := source.package):
-        return ""
-    own, of_top = (getattr(parse_repo_settings(text), name) for text in (package.settings, source.settings))
-    return "" if own is None and of_top == getattr(settings, name) else package.folder
+def _in_package(source: Source, setup: str | None, is_verify_from_files: bool) -> dict[str, Any]:
+    if not source.packages:
+        return {"setup": setup}
+    return settings_in(source.settings, source.packages).as_fields(setup, is_verify_from_files)
+
+
+def _check_of(source: Source, command: str) -> Check:
+    folder = ""
+    if source.packages:
+        found = settings_in(source.settings, source.packages)
+        folder = found.verify_folder if command == found.values.get("verify") else found.package
+    return Check(command=command, folder=os.path.normpath(f"{source.name or '.'}/{folder}"))
 
 
 def sources_of(spec: JobSpec) -> list[Source]:
@@ -72,7 +72,17 @@ def child_roots(parent: Job, task: ChildSpec, job_id: str, worktree_id: str) -> 
     return [
         Root(
             **theirs[name].model_dump(
-                include={"name", "repo", "git_dir", "source", "submitted", "target", "folder", *_ABOUT_SETUP}
+                include={
+                    "name",
+                    "repo",
+                    "git_dir",
+                    "source",
+                    "submitted",
+                    "target",
+                    "folder",
+                    "setup_inputs",
+                    *ABOUT_SETUP,
+                }
             ),
             admin_dir=admin_dir(theirs[name].git_dir, worktree_id, theirs[name].name),
             submodules=theirs[name].submodules if parent.travels else [],
@@ -100,9 +110,7 @@ def make_root(
         is_own_branch=not source.branch_exists,
         target=spec.target or source.base_branch or source.checked_out,
         folder=source.folder,
-        package=source.package.folder if source.package else "",
-        setup=settings.setup,
-        setup_folder=_folder_for(source, settings, "setup"),
+        **_in_package(source, settings.setup, is_verify_from_files=spec.verify is None),
         setup_inputs=settings.setup_inputs or [],
     )
     if machine or source.url:
@@ -125,8 +133,4 @@ def make_root(
 
 
 def checks_of(sources: list[Source], settings: list[Settings]) -> list[Check]:
-    return [
-        Check(command=own.verify, folder=os.path.normpath(f"{source.name or '.'}/{_folder_for(source, own, 'verify')}"))
-        for source, own in zip(sources, settings, strict=True)
-        if own.verify
-    ]
+    return [_check_of(source, own.verify) for source, own in zip(sources, settings, strict=True) if own.verify]

@@ -67,7 +67,7 @@ def _sandbox():
 )
 def test_what_is_proposed(tmp_path, files, setup, verify):
     write_files(tmp_path, files)
-    assert propose(tmp_path, "") == (setup, verify)
+    assert propose(tmp_path, "", {"HOME": str(tmp_path), "PATH": ""}) == (setup, verify)
 
 
 def test_init_writes_only_what_it_has_proved(machine, registry):
@@ -102,6 +102,7 @@ def test_verified_is_said_only_of_the_commit_that_was_checked(machine):
 
     assert f"verified at {job['commit'][:7]}" in machine.cli("list", "--limit", "1").stdout and all(said())
     (worktree / "a").write_text("wrong\n")
+    assert machine.json("show", job_id)["is_edited"]
     assert machine.transport.request("GET", f"/review/{job_id}")["job"]["verdict"] == "not verified"
     assert not any(said()) and f"coding-jobs verify {job_id}" in machine.cli("show", job_id).stdout
     assert machine.cli("verify", job_id, code=1).stdout.startswith(f"{job_id} is red")
@@ -131,7 +132,8 @@ def test_exec_runs_confined_and_leaves_the_result_alone(machine):
     done = machine.cli("exec", job["id"], "--", "sh", "-c", script, "sh", "two words; $x", input="typed\n", code=7)
     assert done.stdout == "job\ntyped\n" and "two words; $x\n" in done.stderr and "put back (a, b)" in done.stderr
     assert not reviewed(machine)[job["id"]]["is_edited"]
-    assert "not found" in machine.cli("exec", job["id"], "--", "no-such-program", code=127).stderr
+    assert "not found" in machine.cli("exec", job["id"], "--", "sh", "-c", "touch c; no-such", code=127).stderr
+    assert machine.git("show", f"refs/coding-jobs/undone/{job['id']}^2:b") == "junk"
     machine.cli("worktree", "remove", job["id"])
     machine.cli("exec", job["id"], "--keep-changes", "--", "touch", "kept")
     assert machine.changed_files(job) == ["a", "kept"]

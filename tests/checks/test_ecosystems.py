@@ -113,14 +113,15 @@ def test_maven_by_the_users_mirror_and_from_their_repository(machine, registry):
 </dependencies><build><plugins>{plugins}</plugins></build></project>"""
     settings = """<settings xmlns="urn:maven"><mirrors><mirror><id>own</id><mirrorOf>*</mirrorOf>
 <url>http://maven.test/</url></mirror></mirrors>
-<servers><server><id>own</id><username>me</username><password>hunter2</password></server></servers></settings>"""
+<servers><server><id>own</id><username>me</username><password>hunter2</password></server></servers>
+<profiles><profile><id>a</id><properties><db.pwd>hunter2</db.pwd></properties></profile></profiles></settings>"""
     registry.pages = Folder(DEBIANS_MAVEN, "http://maven.test")
     behind_proxy(machine, registry)
-    write_files(machine.user_home, {".m2/settings.xml": settings})
+    write_files(machine.user_home, {".m2/settings.xml": settings, ".m2/repository/a.lastUpdated": "//me:hunter2@a"})
     junit = {f".m2/repository/junit/junit/4.x/{file.name}": file for file in DEBIANS_MAVEN.glob("junit/junit/4.x/*")}
     write_files(machine.user_home, {name: file.read_bytes() for name, file in junit.items()})
     machine.commit(JAVA | {"pom.xml": pom})
-    job = verified(machine, "mvn -B -ntp test; ! grep hunter2 ~/.m2/settings.xml")
+    job = verified(machine, 'mvn -B -ntp test; test -z "$(grep -r hunter2 ~/.m2)"')
     assert "Tests run: 1, Failures: 0" in machine.log(job["id"])
     assert registry.visits and not [target for target in registry.targets if "/junit/junit/4.x/" in target]
 
@@ -160,8 +161,8 @@ def test_the_first_job_downloads_nothing_that_the_user_has_and_cannot_change_tha
     before = [contents(machine.user_home / name) for name in (".cache", ".npm", ".cargo/registry")]
     registry.visits.clear()
 
-    spoil = 'for file in $(find -L ~/.cache ~/.npm ~/.cargo/[rc]* "$UV_CACHE_DIR/.." -type f); do grep -l hunter2 $file; echo >> $file; done'
-    spoil += " 2>/dev/null; true"
+    spoil = 'for file in $(find -L ~/.cache ~/.npm ~/.cargo/[rc]* "$UV_CACHE_DIR/.." -type f);'
+    spoil += " do grep -l hunter2 $file; echo >> $file; done 2>/dev/null; true"
     job = machine.run(f"python -c 'import dep' && npm test >/dev/null && {spoil}", agent="confined")
     assert (job["warnings"], job["result"]) == ([], None), machine.log(job["id"])
     assert [target for target in registry.targets if not target.startswith("/index/")] == []

@@ -130,6 +130,12 @@ def test_the_message_is_the_agents_or_the_users(machine):
     assert "verify: $" in machine.cli("merge", ids[3], "--no-hooks").stderr
 
 
+def test_a_follow_ups_commit_does_not_name_the_whole(machine):
+    job = machine.run("touch feature", "--name", "Add the feature")
+    machine.cli("merge", machine.resume(job["id"], "touch typo; git add .; git commit -qm 'Fix a typo'")["id"])
+    assert machine.git("log", "-1", "--format=%B").startswith("Add the feature\n\n- Fix a typo\n")
+
+
 def test_no_squash_keeps_the_agents_commits_and_no_checkpoint(machine):
     first = machine.run("touch a; git add .; git commit -qm 'Add a'; touch b", "--name", "Make b", agent="confined")
     second = machine.resume(first["id"], "touch c; git add .; git commit -qm 'Add c'")

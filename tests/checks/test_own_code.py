@@ -68,6 +68,14 @@ def test_programs_and_variables_that_name_the_checkout(machine, either_agent):
     assert job["verify"]["passed"]
 
 
+def test_each_roots_check_has_that_roots_environment(machine):
+    settings = 'setup = "python -m venv --without-pip .venv"\nverify = "test $VIRTUAL_ENV = $PWD/.venv"\n'
+    for repo in (machine.repo, other := machine.make_repo("other")):
+        machine.commit({".coding-jobs.toml": settings, ".gitignore": "*.log\n"}, repo)
+    job = machine.run("touch repo/a repo/.venv/lib/a.log", "--root", f"other={other}", "--fix-rounds", "0")
+    assert len(job["checks"]) == 2 and all("dependencies" in name for name in job["left_out"])
+
+
 def test_a_checkout_that_is_readable_is_still_closed_to_a_check(machine):
     need("bwrap")
     machine.configure(f'readable = ["{machine.repo}"]\n')
@@ -83,9 +91,15 @@ def test_a_checkout_that_is_readable_is_still_closed_to_a_check(machine):
 def test_what_setup_has_made_of_the_base_is_not_what_is_checked(machine, either_agent):
     settings = 'setup = "mkdir built; cp src/* built"\nverify = "! grep -r wrong built"\nfix_rounds = 0\n'
     machine.commit({".coding-jobs.toml": settings, ".gitignore": "built\n", "src/a": "right\n"})
-    changes = ("echo wrong > src/a", "echo wrong > src/new", "echo better > src/a", "echo wrong > notes")
+    changes = (
+        "echo wrong > src/a",
+        "echo wrong > src/new",
+        "echo better > src/a",
+        "echo wrong > notes",
+        "echo wrong > built/a",
+    )
     jobs = [machine.wait(job_id, None) for job_id in [machine.start(each, agent=either_agent) for each in changes]]
-    assert [job["verify"]["passed"] for job in jobs] == [False, False, True, True]
-    assert ["gets a fresh checkout" in machine.log(job["id"]) for job in jobs] == [True, True, True, False]
+    assert [job["verify"]["passed"] for job in jobs] == [False, False, True, True, True]
+    assert ["gets a fresh checkout" in machine.log(job["id"]) for job in jobs] == [True, True, True, False, True]
     machine.cli("merge", jobs[2]["id"], jobs[3]["id"])
-    assert machine.git("worktree", "list").count("\n") == 2
+    assert machine.git("worktree", "list").count("\n") == 3

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from coding_jobs.config.monorepo import settings_in
+from coding_jobs.spec import Package
 from coding_jobs.testing import Run, Say, Write
-from tests.support.landing import reviewed
+from tests.support.landing import install, reviewed
 from tests.support.machine import write_files
 from tests.support.packages import npm_project
 from tests.support.programs import need
@@ -24,7 +26,7 @@ def test_a_job_works_in_the_package_that_it_was_started_in(machine, registry):
     need("npm")
     machine.commit(
         {
-            ".coding-jobs.toml": 'setup = "touch top-setup"\nverify = "test -d api"\ntimeout = "7m"',
+            ".coding-jobs.toml": 'setup = "touch top-setup"\nverify = "ls top-setup"\ntimeout = "7m"',
             ".gitignore": "*-setup\nnode_modules\n",
             "api/.coding-jobs.toml": 'setup = "touch api-setup"\nverify = "test -e api-setup -a -e new"',
             "api/src/a": "",
@@ -41,14 +43,29 @@ def test_a_job_works_in_the_package_that_it_was_started_in(machine, registry):
     )
     assert [job["result"].split() for job in jobs] == [
         ["api/", "api/api-setup"],
-        ["web/", "web/node_modules"],
+        ["web/", "top-setup", "web/node_modules"],
         ["top-setup"],
         ["top-setup"],
     ]
     assert [(job["checks"][0]["folder"], job["timeout"]) for job in jobs] == [("api", 420), *[(".", 420)] * 3]
     assert machine.resume(jobs[1]["id"], "ls new", "--verify", "test -e package.json")["result"] == "new"
-    machine.cli("merge", jobs[0]["id"])
+    assert machine.json("init", "--verify", "test -e api-setup", cwd=machine.repo / "api")["passed"]
+    machine.git("checkout", ".")
+    install(machine.repo / ".git/hooks/pre-commit", "test -e top-setup")
+    machine.cli("merge", jobs[0]["id"], jobs[1]["id"])
     assert (machine.repo / "api/new").exists()
+
+
+def test_settings_between_the_top_and_a_package_count():
+    packages = [
+        Package(folder="app/e2e", has_lock_file=True),
+        Package(folder="app", settings='setup = "b"\nverify = "c"'),
+    ]
+    found = settings_in('setup = "a"', packages)
+    fields = found.as_fields(None, is_verify_from_files=True)
+    assert (found.values, found.verify_folder, fields["needs_outer_setups"]) == ({"verify": "c"}, "app", True)
+    assert [(each.folder, each.command) for each in fields["outer_setups"]] == [("", "a"), ("app", "b")]
+    assert settings_in('setup = ""', packages[:1]).values == {"setup": ""}
 
 
 def test_each_agent_starts_in_the_package_and_can_edit_beyond_it(machine, model, agent):
@@ -91,7 +108,8 @@ def test_what_git_crypt_would_not_encrypt_stays_out(machine):
     job = machine.run(f"{around}; rm .gitattributes b.secret; echo more >> a.secret", agent="confined")
     assert job["left_out"] == ["a.secret (git-crypt would not encrypt it)"] and not has_plain_text(machine)
     subprocess.run(["git-crypt", "lock"], cwd=machine.repo, env=machine.env, check=True)
-    job = machine.run("printf hunter%s 2 > new.secret; touch other", agent="confined")
+    check = "! grep -q hunter2 a.secret"
+    job = machine.run("printf hunter%s 2 > new.secret; cp new.secret a.secret; touch other", "--verify", check)
     assert machine.changed_files(job) == ["other"] and job["has_loose_work"] and not has_plain_text(machine)
 
 

@@ -32,6 +32,14 @@ RED = [
     "no-such-program\ntrue",
     "no-such-program & wait",
     "echo 'unfinished",
+    "(false; true) && true",
+    "true && { false; true; } >/dev/null && true",
+    "check() { false; true; }; check && true",
+    "for name in a b; do test $name = b; done && true",
+    "false & a=$!; true & wait $a $!",
+    "sh -c 'kill -SEGV $$' & wait",
+    "false && true\nexec 3<>file",
+    "exec 3<>file && false && true\ncat <<END; true\na\nEND",
 ]
 GREEN = {
     "false || echo a; echo b": "a\nb\n",
@@ -45,13 +53,19 @@ GREEN = {
     "echo a |& cat # comment && false": "a\n",
     "sleep 60 & kill $!; wait; echo a": "a\n",
     "set -u; true && echo a & wait; wait": "a\n",
+    "false && echo a >/dev/null || echo b && echo c": "b\nc\n",
+    "go() { false && echo a; }; go || echo b": "b\n",
+    "false && cat <<END || echo b\na\nEND": "b\n",
+    "exec 3<>file\ncat <<END; echo b\na\nEND\necho c \\\n d": "a\nb\nc d\n",
     "set +e; false && true; echo $?": "1\n",
     "echo $((6 & 3)); ((1 && 1)); [[ a && ! -e b ]]; time -p true 2>/dev/null | cat": "2\n",
 }
 
 
 def run(command, folder):
-    return subprocess.run(["bash", "-c", strict_script(command)], cwd=folder, capture_output=True, text=True)
+    return subprocess.run(
+        ["bash", "-c", strict_script(command, "/bin/bash")], cwd=folder, capture_output=True, text=True
+    )
 
 
 def test_a_part_that_fails_fails_the_whole(tmp_path):

@@ -128,6 +128,7 @@ def test_the_hosts_that_serve_a_registrys_files_are_found_at_run_time(machine, u
     assert {"uv passed", "npm passed", "cargo passed"} <= set(output_of(job).splitlines()), output_of(job)
     assert ["elsewhere.test:80" in line for line in job["denied"]] == [True]
 
+    machine.commit({".coding-jobs.toml": 'setup = ""'})
     upstream.visits.clear()
     run_commands(machine, "confined", fetch("http://python-files.test/"))
     assert upstream.targets == ["http://python-files.test/"], "what was found is remembered"

@@ -7,7 +7,6 @@ import pytest
 
 from tests.faults.disk_steps import SCENARIOS, Create
 from tests.support.disk_faults import DiskFaults
-from tests.support.forked_cli import forking_cli
 
 FAULTS = {
     "killed": ["killed"],
@@ -47,11 +46,10 @@ def test_each_step_can_go_wrong(own_machine, kind, wanted):
     machine.env |= faults.variables
     scenario = kind(machine)
     machine.cli("up")
-    with forking_cli(machine):
-        for name in ("first", "counted"):  # the first makes folders that all later ones find
-            play(scenario, faults, name)
-        steps = faults.steps()
-        rounds = [(how, at) for at, (_, ways) in enumerate(steps, 1) for how in ways if how in wanted]
-        hits = sum(play(scenario, faults, number, *fault) for number, fault in enumerate(rounds))
+    for name in ("first", "counted"):  # the first makes folders that all later ones find
+        play(scenario, faults, name)
+    steps = faults.steps()
+    rounds = [(how, at) for at, (_, ways) in enumerate(steps, 1) for how in ways if how in wanted]
+    hits = sum(play(scenario, faults, number, *fault) for number, fault in enumerate(rounds))
     print(f"{hits} faults in {len(steps)} steps")
     assert hits >= max(2, len(rounds) - 3)  # a round can be a step shorter, as when git has an object already

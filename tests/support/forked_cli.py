@@ -1,22 +1,37 @@
-"""The CLI in processes that are forked with its imports loaded, for tests that run it thousands of times."""
+"""The CLI in processes that are forked with its imports loaded, since the tests run it thousands of times.
 
+`Machine.spawn` starts the installed program, as do calls that need anything which a fork cannot give.
+"""
+
+import atexit
+import gc
 import json
 import os
+import pkgutil
+import socket
 import subprocess
 import sys
+import threading
 import traceback
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib import import_module
 
+_READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "CRASH_POINTS")
+_MOST_SERVERS = 3
+_servers, _starting = {}, threading.Lock()
 
-def run_command(arguments, cwd, output):
+
+def run_command(arguments, cwd, environment, streams):
     from coding_jobs_cli.main import main
 
     os.setsid()
     os.chdir(cwd)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    for number in (1, 2):
-        os.dup2(os.open(f"{output}.{number}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), number)
+    os.environ.clear()
+    os.environ.update(environment)
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
     sys.argv = ["coding-jobs", *arguments]
     try:
         main()
@@ -27,37 +42,91 @@ def run_command(arguments, cwd, output):
         return 1
 
 
-def serve():
-    for name in ("diff", "inspect", "merge", "review", "submit", "worktrees"):
-        import_module(f"coding_jobs_cli.commands.{name}")
-    import_module("coding_jobs_cli.main")
-    for line in sys.stdin:
+def _attend(caller, streams):
+    """Runs the command, and tells its exit code even if it is killed."""
+    with socket.socket(fileno=caller) as connection:
+        request = json.loads(connection.makefile().readline())
         if (child := os.fork()) == 0:
-            os._exit(run_command(*json.loads(line)))
-        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+            connection.close()
+            code = run_command(*request, streams)
+            sys.stdout.flush()
+            os._exit(code)
+        os.closerange(0, 3)
+        for stream in streams:
+            os.close(stream)
+        connection.sendall(b"%d" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
 
-@contextmanager
-def forking_cli(machine):
-    """Meanwhile `machine.cli` works this way, and takes no variables or input."""
-    output, pipe = machine.folder / "output", subprocess.PIPE
+def serve():
+    gc.disable()
+    for module in pkgutil.iter_modules(import_module("coding_jobs_cli.commands").__path__):
+        import_module(f"coding_jobs_cli.commands.{module.name}")
+    import_module("coding_jobs_cli.main")
+    gc.freeze()
+    orders = socket.socket(fileno=int(sys.argv[1]))
+    while descriptors := socket.recv_fds(orders, 1, 4)[1]:
+        if os.fork() == 0:
+            try:
+                orders.close()
+                os.set_inheritable(descriptors[0], False)
+                _attend(descriptors[0], descriptors[1:])
+            finally:
+                os._exit(0)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        with suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                continue
 
-    def cli(*arguments, code=0, cwd=None):
-        print(json.dumps([list(map(str, arguments)), str(cwd or machine.repo), str(output)]), file=server.stdin)
-        returncode = int(server.stdout.readline())
-        stdout, stderr = (output.with_suffix(f".{number}").read_bytes().decode() for number in (1, 2))
-        assert "Traceback" not in stderr, stderr
-        assert code in (None, returncode), f"{arguments}: exit {returncode}\n{stdout}\n{stderr}"
-        return subprocess.CompletedProcess(arguments, returncode, stdout, stderr)
 
-    argv = [sys.executable, "-P", __file__]
-    with subprocess.Popen(argv, env=machine.env, stdin=pipe, stdout=pipe, text=True, bufsize=1) as server:
-        machine.cli = cli
-        try:
-            yield
-        finally:
-            del machine.cli
+def _stop(key):
+    orders, server = _servers.pop(key)
+    orders.close()
+    server.stdout.close()
+    server.wait()
 
+
+def _send(environment, descriptors):
+    fixed = {name: value for name, value in environment.items() if name.startswith(_READ_AT_START)}
+    key = repr(sorted(fixed.items()))
+    with _starting:
+        if key not in _servers:
+            if len(_servers) >= _MOST_SERVERS:
+                _stop(list(_servers)[1])  # the first is the usual one
+            orders, theirs = socket.socketpair()
+            with theirs:
+                argv, quiet = [sys.executable, "-P", __file__, str(theirs.fileno())], subprocess.DEVNULL
+                streams = {"stdin": quiet, "stdout": subprocess.PIPE, "pass_fds": [theirs.fileno()]}
+                _servers[key] = orders, subprocess.Popen(argv, cwd="/", env=fixed, start_new_session=True, **streams)
+        socket.send_fds(_servers[key][0], [b"."], descriptors)
+
+
+def _network():
+    return sys.platform == "linux" and os.readlink("/proc/thread-self/ns/net")
+
+
+_FIRST_NETWORK = _network()
+
+
+def can_fork():
+    return _network() == _FIRST_NETWORK
+
+
+def run_forked(arguments, cwd, environment):
+    """With no input. Returns its exit code, output and errors."""
+    (ours, theirs), (output, output_end), (errors, errors_end) = socket.socketpair(), os.pipe(), os.pipe()
+    with ours, open(output) as output, open(errors) as errors:
+        with theirs, open(os.devnull) as nothing, open(output_end, "w"), open(errors_end, "w"):
+            _send(environment, [theirs.fileno(), nothing.fileno(), output_end, errors_end])
+        ours.sendall(json.dumps([arguments, str(cwd), environment]).encode() + b"\n")
+        pool = ThreadPoolExecutor(1)
+        complaints = pool.submit(errors.read)
+        pool.shutdown(wait=False)
+        said = output.read()
+        return int(ours.recv(10)), said, complaints.result()
+
+
+atexit.register(lambda: [_stop(key) for key in list(_servers)])
 
 if __name__ == "__main__":
     serve()

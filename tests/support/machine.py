@@ -16,6 +16,7 @@ from coding_jobs.plan import JOB_VARIABLE
 from coding_jobs.states import UNFINISHED
 from coding_jobs.store import Store
 from coding_jobs.transport import Transport
+from tests.support.forked_cli import can_fork, run_forked
 from tests.support.programs import PATH, path_without
 from tests.support.waiting import until
 
@@ -33,6 +34,7 @@ CODING_JOBS = str(Path(sys.executable).with_name("coding-jobs"))
 
 class Machine:
     identity = "[user]\nname = Test\nemail = test@localhost\n"
+    forks_cli = False  # the tests switch it on; a benchmark must not
 
     def __init__(self, playground, model, home=None):
         self.folder = Path(tempfile.mkdtemp(dir=playground))
@@ -86,13 +88,16 @@ class Machine:
 
     def cli(self, *arguments, code=0, input=None, **options):
         """Run a command, and check its exit code unless `code` is None."""
-        if input is not None:
-            options["stdin"] = subprocess.PIPE
-        process = self.spawn(*arguments, **options)
-        stdout, stderr = process.communicate(input)
+        is_plain = input is None and options.keys() <= {"cwd", "env"} and self.spawn.__func__ is Machine.spawn
+        if self.forks_cli and is_plain and can_fork():
+            environment = {name: str(value) for name, value in (self.env | (options.get("env") or {})).items()}
+            exit_code, stdout, stderr = run_forked([*map(str, arguments)], options.get("cwd") or self.repo, environment)
+        else:
+            process = self.spawn(*arguments, **options, **({} if input is None else {"stdin": subprocess.PIPE}))
+            (stdout, stderr), exit_code = process.communicate(input), process.returncode
         assert "Traceback" not in stderr, stderr
-        assert code in (None, process.returncode), f"exit {process.returncode}\n{stdout}\n{stderr}"
-        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+        assert code in (None, exit_code), f"{arguments}: exit {exit_code}\n{stdout}\n{stderr}"
+        return subprocess.CompletedProcess(arguments, exit_code, stdout, stderr)
 
     def json(self, *arguments, **options):
         return json.loads(self.cli(*arguments, "--json", **options).stdout)

@@ -57,6 +57,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(404 if page is None else 200)
         is_listing = urlsplit(name).path.endswith("/")
         self.send_header("content-type", "text/html" if is_listing else "application/json")
+        if name.endswith(".whl"):
+            self.send_header("cache-control", "max-age=365000000, immutable")
         self.send_header("content-length", str(len(page or b"")))
         self.end_headers()
         if self.command != "HEAD":

@@ -73,6 +73,7 @@ def expectations(things):
         "GET /history": Expected("anyone"),
         "GET /choices": Expected("anyone"),
         "GET /review": Expected("anyone"),
+        "GET /review/{job_id}": Expected("owner"),
         "GET /worktree-sizes": Expected("anyone"),
         "GET /jobs/{job_id}/transcript": Expected("owner"),
         "GET /jobs/{job_id}/diff": Expected("owner"),

@@ -7,7 +7,9 @@ from typing import Annotated
 import tomlkit
 import typer
 
+from coding_jobs.agents.environment import agent_environment
 from coding_jobs.checkout import inspect_checkout
+from coding_jobs.config.monorepo import settings_in
 from coding_jobs.config.packages import REPO_SETTINGS_FILE
 from coding_jobs.config.proposal import propose
 from coding_jobs.disk import replace_file
@@ -16,7 +18,9 @@ from coding_jobs.git.scratch import discard_all_left_scratch
 from coding_jobs.home import Home
 from coding_jobs.landing.check_requests import CheckFailed
 from coding_jobs.landing.trying import prove
+from coding_jobs.models import Check
 from coding_jobs.settings import parse_repo_settings
+from coding_jobs.spec import Package
 from coding_jobs.text import read_user_file
 from coding_jobs_cli.arguments import AsJson
 from coding_jobs_cli.output import hint, say, say_json, tell
@@ -42,9 +46,14 @@ def init(
     checkout, home = inspect_checkout(Path(os.path.realpath(".")), None), Home.locate()
     if checkout.is_bare:
         raise BadInput(f"{checkout.repo} has no files checked out; run this in a checkout.")
-    package = checkout.package(checkout.base)
-    file = checkout.repo / package / REPO_SETTINGS_FILE
-    own, proposed = parse_repo_settings(read_user_file(file) or ""), propose(checkout.repo, package)
+    found = settings_in(checkout.settings_text(), list(map(Package.model_validate, checkout.packages(checkout.base))))
+    file = checkout.repo / found.package / REPO_SETTINGS_FILE
+    own, proposed = (
+        parse_repo_settings(read_user_file(file) or ""),
+        propose(checkout.repo, found.package, agent_environment(os.environ)),
+    )
+    if found.values.get("setup") is not None:  # as the top's, for a package without a lock file
+        proposed = proposed._replace(setup=None)
     choices = {"setup": (setup, own.setup, proposed.setup), "verify": (verify, own.verify, proposed.verify)}
     commands = {name: given[0] for name, each in choices.items() if (given := [c for c in each if c is not None])}
     if not commands:
@@ -56,7 +65,9 @@ def init(
     discard_all_left_scratch(home)
     passed = True
     try:
-        prove(home, checkout, package, commands.get("setup"), commands.get("verify"), env or [])
+        about_setup = found.as_fields(commands.get("setup", found.values.get("setup")), is_verify_from_files=False)
+        checks = [Check(command=commands["verify"], folder=found.package or ".")] if commands.get("verify") else []
+        prove(home, checkout, about_setup, checks, env or [])
     except CheckFailed as error:
         option, passed = "--setup" if error.failure.step is None else "--verify", False
         if not force:

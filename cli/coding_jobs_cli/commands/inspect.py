@@ -43,7 +43,7 @@ def show(job_id: JobId, as_json: AsJson = False) -> None:
     api = connect()
     job = api.show(job_id)
     if as_json:
-        say_json(job)
+        say_json(job | {"is_edited": _what_would_land(api, job).get("is_edited", False)} if job["verify"] else job)
     else:
         print(job_details(job | _what_would_land(api, job)))
         if job["children"]:

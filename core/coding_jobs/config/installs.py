@@ -3,19 +3,28 @@
 import json
 import os
 import re
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from coding_jobs.config.packages import folders_up
 from coding_jobs.config.python_project import PythonProject, text_in
+from coding_jobs.confinement.secrets import config_home
+from coding_jobs.text import read_user_file
+
+_WITH_PIP = "python3 -m venv .venv && .venv/bin/pip install --disable-pip-version-check"
 
 
 class Install(NamedTuple):
-    tool: str
+    tool: str  # empty for the user's own `setup`
     command: str
     folder: str = ""  # in the repository
+
+    @property
+    def is_configured(self) -> bool:
+        return not self.tool
 
     @property
     def program(self) -> str:
@@ -25,6 +34,14 @@ class Install(NamedTuple):
     def only_fetches(self) -> bool:
         """It leaves nothing in the checkout, so no change there can outdate it."""
         return self.tool in ("cargo", "go")
+
+    def for_user(self, environment: Mapping[str, str]) -> "Install":
+        """pip would not know an index that only uv has been told of, and would ask the public one."""
+        settings = read_user_file(config_home(environment) / "uv/uv.toml") or ""
+        has_index = "index" in settings or any(re.fullmatch(r"UV_\w*INDEX\w*", name) for name in environment)
+        if self.tool == "pip" and has_index and shutil.which("uv", path=environment["PATH"]):
+            return self._replace(command=self.command.replace(_WITH_PIP, "uv venv --allow-existing && uv pip install"))
+        return self
 
 
 Finder = Callable[[Path], Install | None]
@@ -49,7 +66,7 @@ def _uv(folder: Path) -> Install | None:
 def _pip(folder: Path) -> Install | None:
     if not (arguments := PythonProject(folder).pip_arguments()):
         return None
-    return Install("pip", f"python3 -m venv .venv && .venv/bin/pip install --disable-pip-version-check {arguments}")
+    return Install("pip", f"{_WITH_PIP} {arguments}")
 
 
 def _npm_without_lock(folder: Path) -> Install | None:

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from coding_jobs.config.python_project import PythonProject, text_in
 
 _PYTHON_TOOLS = ("uv", "poetry", "pipenv", "pip")
 _PYTHON_TESTS = ("test_*.py", "*_test.py", "tests.py", "*/test_*.py", "*/*_test.py", "*/*/test_*.py", "*/tests.py")
-_PYTHON_LOCKS = {"uv": "uv.lock", "poetry": "poetry.lock", "pipenv": "Pipfile.lock"}
+_PYTHON_LISTS = {"uv": "uv.lock", "poetry": "poetry.lock", "pipenv": "Pipfile"}
 
 
 class Proposal(NamedTuple):
@@ -21,11 +22,9 @@ class Proposal(NamedTuple):
 
 def _has_pytest(top: Path, install: Install) -> bool:
     folder = top / install.folder
-    names = ["pyproject.toml", "setup.py", "setup.cfg", "Pipfile", *PythonProject(folder).requirements_files()]
-    if install.tool == "pip":  # it may be only in an extra that is not installed, and naming it twice does no harm
-        return "pytest" in install.command or any("pytest" in text_in(folder, name) for name in names[4:])
-    return any('"pytest"' in text_in(folder, name) for name in (_PYTHON_LOCKS[install.tool], *names[3:4])) or (
-        "pytest" in text_in(folder, "Pipfile")
+    names = PythonProject(folder).requirements_files() if install.tool == "pip" else [_PYTHON_LISTS[install.tool]]
+    return any(
+        re.search(r"(?<![\w-])pytest\b", text) for text in (install.command, *(text_in(folder, each) for each in names))
     )
 
 
@@ -68,7 +67,7 @@ def _task_runners_tests(here: Path) -> list[str]:
     return []
 
 
-def propose(top: Path, package: str) -> Proposal:
+def propose(top: Path, package: str, environment: Mapping[str, str]) -> Proposal:
     """Both are to run in the package's folder."""
     here, installs = top / package, {each.tool: each for each in usual_installs(top, package)}
     python = next((installs[tool] for tool in _PYTHON_TOOLS if tool in installs), None)
@@ -81,6 +80,7 @@ def propose(top: Path, package: str) -> Proposal:
             installs["pip"] = Install("pip", "python3 -m venv .venv && .venv/bin/pip install pytest", package)
 
     def line(install: Install) -> str:
+        install = install.for_user(environment)
         way = shlex.quote(os.path.relpath(top / install.folder, here))
         return install.command if install.folder == package else f"(cd {way} && {install.command})"
 

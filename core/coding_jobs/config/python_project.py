@@ -42,11 +42,11 @@ class PythonProject:
         return bool("build-system" in self._file or has_sources or (self._folder / "setup.py").is_file())
 
     def requirements_files(self) -> list[str]:
-        """Those for running and testing. Others, as for the docs or a GPU, only if there is none of these."""
+        """Those for running and testing. Others, as for the docs or a GPU, only if nothing else lists any."""
         patterns = ("requirements*.txt", "*[-_]requirements.txt", "requirements/*.txt")
         names = sorted({str(path.relative_to(self._folder)) for each in patterns for path in self._folder.glob(each)})
         usual = [name for name in names if re.sub(r"requirements|\.txt$|[-_./]", "", name) in _USUAL_REQUIREMENTS]
-        return usual or names
+        return usual or ([] if self.is_installable else names)
 
     def listed_packages(self) -> list[str]:
         """Those that pip does not find by itself: the groups for testing, and an application's dependencies."""

@@ -72,7 +72,8 @@ class Watch:
         self.finish()
         return paths
 
-    def finish(self) -> Outcome:
+    def finish(self, only_new_files: bool = False) -> Outcome:
+        """With `only_new_files`, a loose file of the agent's that the commands wrote anew stays the agent's."""
         outcome = Outcome([], [])
         for worktree in self._worktrees:
             if not (before := self._before["checkouts"].get(worktree.admin_dir.name)):
@@ -85,7 +86,8 @@ class Watch:
                 written = {*before["generated"], *noted, *_changed(worktree)}
                 worktree.generated().set_changes(written - {*before["edited"]})
             generated, loose = worktree.generated(), _loose_files(worktree)
-            generated.add_loose({path for path, written in loose.items() if before["loose"].get(path) != written})
+            written_anew = {path for path, written in loose.items() if before["loose"].get(path) != written}
+            generated.add_loose(written_anew - before["loose"].keys() if only_new_files else written_anew)
             if self._workspace.intent(self._step).is_of_a_task:
                 worktree.keep_notes()
             uncommitted = sorted(before["loose"].keys() - generated.loose - worktree.withheld())

@@ -34,6 +34,8 @@ def ignored_among(top: Path, entries: list[str], known: Collection[str]) -> list
     """The files in these ignored files and folders, apart from dependencies and the `known` ones."""
     dependencies, skipped, found = Dependencies(top), len(f"{top}/"), []
     for entry in entries:
+        if any(dependencies.owner(top / folder) for folder in Path(entry).parents[:-1]):  # one that is not ignored
+            continue
         paths = sorted(
             path for file in dependencies.other_files(top / entry) if (path := str(file)[skipped:]) not in known
         )

@@ -47,7 +47,10 @@ class Scratch:
     @cached_property
     def _template(self) -> Job:
         """Only once a hook or check needs it, since it reads the settings."""
-        return stand_in_for(self._home, self._jobs).model_copy(update={"roots": self._roots})
+        roots = [root.model_copy() for root in self._roots]
+        for root in (root for root in roots if root.outer_setups and self._jobs[-1].attempts):
+            root.needs_outer_setups |= bool(Hooks(root, COMMIT_HOOKS | PUSH_HOOK).commands)
+        return stand_in_for(self._home, self._jobs).model_copy(update={"roots": roots})
 
     def close(self) -> None:
         self._in_use.close()

@@ -108,11 +108,14 @@ class Landing:
         return targets
 
     def _groups(self) -> list[list[Result]]:
-        """Results that land in the same places share a scratch worktree."""
-        groups: dict[tuple[tuple[str | None, str, str], ...], list[Result]] = {}
+        """Results that land in the same places and are set up alike share a scratch worktree."""
+        groups: dict[tuple[object, ...], list[Result]] = {}
         for result in self._results:
             pairs = zip(result.roots, self._targets_of(result), strict=True)
-            places = tuple((root.name, root.git_dir, target.branch) for root, target in pairs)
+            places = tuple(
+                (root.name, root.git_dir, root.package, root.needs_outer_setups, target.branch)
+                for root, target in pairs
+            )
             groups.setdefault(places, []).append(result)
         return list(groups.values())
 

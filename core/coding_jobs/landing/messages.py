@@ -60,13 +60,15 @@ def propose_message(
     own = [each for each in commits if not each.is_ours and not each.parents[1:] and each.message]
     if asked := _cleaned(_asked_for(job, preview, own) or ""):
         return asked
-    if len(own) == 1 and not is_for_a_merge_commit:
+    # A commit that only follows other work, as that of an earlier job or a dependency, does not speak for the whole.
+    is_theirs = own and commits[0] == own[0] and not repository.is_ancestor(own[0].id, preview.root.base)
+    if len(own) == 1 and is_theirs and not is_for_a_merge_commit:
         return _cleaned(own[0].message)
     style, paths = Style(repository, preview.before), [change.path for change in preview.changes]
     first = job if pushed else result.first_job()
     answer = first.result if job.name.startswith("Resolve: ") else job.result
     typed = [each.subject for each in own if CONVENTIONAL.match(each.subject)]
-    if typed and style.is_conventional and not is_for_a_merge_commit:
+    if typed and is_theirs and style.is_conventional and not is_for_a_merge_commit:
         subject = min(typed, key=weight)
     else:
         subject = style.subject(printable(_task_of(first)[:2000]), paths, is_prose=bool(first.session_id))

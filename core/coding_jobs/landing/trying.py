@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any
 
 from coding_jobs.checkout import Checkout
 from coding_jobs.config.packages import REPO_SETTINGS_FILE, folders_up
@@ -66,7 +67,7 @@ def run_in_worktree(result: Result, argv: Sequence[str], keep_changes: bool) -> 
             report = carry_out(request)
         except BaseException as raised:  # Ctrl-C is the usual end of a server, and no reason to leave the intent
             error = raised
-        if not keep_changes and (undone := watch.finish().undone):
+        if not keep_changes and (undone := watch.finish(only_new_files=True).undone):
             result.api.report(
                 f"note: What changed meanwhile is put back ({name_files(undone)}), and kept at {watch.undone_ref}; "
                 "--keep-changes would leave it in the result."
@@ -80,15 +81,13 @@ def run_in_worktree(result: Result, argv: Sequence[str], keep_changes: bool) -> 
     return report.exit_code
 
 
-def prove(home: Home, checkout: Checkout, package: str, setup: str | None, verify: str | None, env: list[str]) -> None:
-    """Runs them on the checkout's commit as a job would. Raises CheckFailed."""
+def prove(home: Home, checkout: Checkout, about_setup: dict[str, Any], checks: list[Check], env: list[str]) -> None:
+    """Runs setup and the checks on the checkout's commit, as a job would. Raises CheckFailed."""
     home.create()
     place = {"repo": str(checkout.repo), "git_dir": str(checkout.git_dir), "admin_dir": "", "branch": ""}
-    root = Root(
-        **place, submitted=checkout.base, base=checkout.base, package=package, setup_folder=package, setup=setup
-    )
+    root = Root(**place, **about_setup, submitted=checkout.base, base=checkout.base)
     name, agent = f"init_{os.urandom(6).hex()}", load_settings(home.config_file).agent or ""
     ids = {"id": name, "first_id": name, "worktree_id": f"wt_{name}"}
     job = Job(**ids, name="", prompt="", agent=agent, timeout=0, created_at=now(), roots=[root], env=env)
     with closing(Scratch(home, [job], [root])) as scratch:
-        scratch.verify([checkout.base], [Check(command=verify, folder=package or ".")] if verify else [])
+        scratch.verify([checkout.base], checks)

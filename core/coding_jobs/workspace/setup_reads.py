@@ -1,8 +1,10 @@
 """What a worktree's `setup` has read, and so which changes make its output stale."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from pydantic import BaseModel
 
@@ -29,10 +31,20 @@ class SetupReads(BaseModel):
     files: set[str] = set()
     folders: set[str] = set()  # that it listed
     read_history: bool = False
+    found_old_output: bool = False  # of an earlier run, some of which it may have left
+    outputs: dict[str, int] = {}  # the files outside git that it made, with their times
+
+    def note_outputs(self, workspace: Workspace, worktree: Worktree) -> None:
+        paths = (workspace.from_top(worktree, path) for path in worktree.generated().loose if plain_name(path) == path)
+        self.outputs = {path: _time_of(workspace.path / path) for path in paths}
 
     def save(self, worktree: Worktree) -> None:
         """Which also marks the worktree as set up."""
         replace_file(worktree.set_up_mark, self.model_dump_json().encode())
+
+
+def _time_of(path: Path) -> int:
+    return path.lstat().st_mtime_ns if os.path.lexists(path) else 0
 
 
 def plain_name(path: str) -> str:
@@ -91,17 +103,30 @@ def outdating_setup(workspace: Workspace, commits: Sequence[str], loose: Mapping
 
     `loose` are files outside git that differ, each with whether it was only edited.
     """
-    for root in workspace.roots:
-        if (mark := workspace.worktree(root).set_up_mark).exists():
-            unknown = SetupReads(commits=[each.base for each in workspace.roots], is_known=False)
-            reads = SetupReads.model_validate_json(text) if (text := mark.read_bytes()) else unknown
-            if path := next(_stale_paths(workspace, root, reads, commits, loose), None):
+    stale = (
+        path for root, reads in _records(workspace) for path in _stale_paths(workspace, root, reads, commits, loose)
+    )
+    return next(stale, None)
+
+
+def altered_output(workspace: Workspace) -> str | None:
+    """Something of setup's making that is no longer as a fresh checkout would have it."""
+    for _, reads in _records(workspace):
+        if reads.found_old_output:
+            return "what an earlier setup has made"
+        for path, written in reads.outputs.items():
+            if _time_of(workspace.path / path) != written:
                 return path
     return None
 
 
 def has_read_history(workspace: Workspace) -> bool:
     """Then even a commit with the same files outdates it."""
-    marks = (workspace.worktree(root).set_up_mark for root in workspace.roots)
-    found = [SetupReads.model_validate_json(mark.read_bytes()) for mark in marks if mark.exists()]
-    return any(each.read_history or not each.is_known for each in found)
+    return any(reads.read_history or not reads.is_known for _, reads in _records(workspace))
+
+
+def _records(workspace: Workspace) -> Iterator[tuple[Root, SetupReads]]:
+    for root in workspace.roots:
+        if (mark := workspace.worktree(root).set_up_mark).exists():
+            unknown = SetupReads(commits=[each.base for each in workspace.roots], is_known=False)
+            yield root, SetupReads.model_validate_json(text) if (text := mark.read_bytes()) else unknown

@@ -12,6 +12,7 @@ from coding_jobs.git.line_ends import as_checked_out
 from coding_jobs.workspace.dependencies import Dependencies
 
 MAX_NEW_FILE_BYTES = 50_000_000
+UNENCRYPTED = "git-crypt would not encrypt it"
 # In the user's own checkout our sandbox puts empty, read-only files at these names, and a kill leaves them.
 _PLACEHOLDERS = frozenset({".mcp.json", ".coding-jobs.toml", "opencode.json", "opencode.jsonc"})
 # Is given links, each with whether it is new. Returns those that must not be committed, each with the reason.
@@ -132,7 +133,7 @@ def stage(
         each.path: each.head_blob for each in tracked if each.path not in untouched
     }
     plain = unencrypted(old_blobs)
-    found.left_out.extend(LeftOut(path, "git-crypt would not encrypt it", may_be_work=True) for path in sorted(plain))
+    found.left_out.extend(LeftOut(path, UNENCRYPTED, may_be_work=True) for path in sorted(plain))
     below_links, to_unstage = tuple(f"{path}/" for path in harmful_links), []
     for entry in tracked:
         path = entry.path

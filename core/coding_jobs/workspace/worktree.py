@@ -334,7 +334,8 @@ class Worktree:
         generated = self.generated()
         generated.set_changes(generated.changes)  # a check may have made them anew
         if changed := self._stage(self.git, self._index).changed:
-            self.git("update-ref", keep_at, self.git.commit(self.git("write-tree"), ["HEAD"], "What a check changed"))
+            parents = ["HEAD", *filter(None, [self.git.resolve(keep_at)])]  # so that what was kept before stays
+            self.git("update-ref", keep_at, self.git.commit(self.git("write-tree"), parents, "What a check changed"))
             self.set_files("HEAD", move_head=False)
         return changed
 

@@ -12,7 +12,7 @@ from coding_jobs.errors import CodingJobsError, Refused, Unreachable
 from coding_jobs.home import Home
 from coding_jobs.schedules import Run, RunStatus, Schedule
 from coding_jobs.sources import RESOLVED_OPTIONS
-from coding_jobs.spec import JobSpec, Source, Submitter
+from coding_jobs.spec import JobSpec, Package, Source, Submitter
 from coding_jobs.store import Store
 from coding_jobs.text import one_line
 from coding_jobs.vault import Vault
@@ -45,7 +45,8 @@ def _follow(repository: Repository, source: Source, branch: str) -> None:
     then, source.base = source.base, repository.tip(branch) or source.base
     if repository.file(then, ".gitmodules") != repository.file(source.base, ".gitmodules"):
         raise Refused(f"The submodules of {branch} have changed; remove the schedule and add it again.")
-    for holder in (source, source.package) if source.package else (source,):
+    holders: list[Source | Package] = [source, *source.packages]
+    for holder in holders:
         file = REPO_SETTINGS_FILE if holder is source else f"{holder.folder}/{REPO_SETTINGS_FILE}"
         if (settings := repository.file(source.base, file)) != repository.file(then, file):
             holder.settings = (settings or "").removeprefix("\ufeff")

@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from coding_jobs.agents.environment import agent_environment
@@ -78,20 +79,21 @@ class Checks:
         variables: Mapping[str, str] = {},
         reading: ReadWatch | None = None,
         then: str = "",
+        installs: bool = False,
     ) -> Red | None:
         """`then` is a line of ours that follows the command. Raises Stop if the job is stopped meanwhile."""
         where = "" if check.folder == "." else f" (in {check.folder})"
         self._progress.say("tool", f"{label}{where}: $ {check.command}", {"tool": label})
-        script = strict_script(f"{check.command}\n{then}" if then else check.command)
+        script = strict_script(f"{check.command}\n{then}" if then else check.command, self._bash())
         folder = Workspace(self._home, job, {}).path / check.folder
         command = Command(
             [*_IN_FOLDER, str(folder), self._bash(), "-c", script, "bash"], {**self.environment, **variables}
         )
-        command.installs = label.startswith("setup")
+        command.installs = installs
         if reading:  # once more when the sandbox is laid out, for which we read the checkout ourselves
             reading.begin()
             command.arrange = lambda layout: reading.begin()
-        async with self._started(job, command) as (process, sandbox):
+        async with self._started(job, command, folder) as (process, sandbox):
             relay = asyncio.ensure_future(self._relay(process, sandbox))
             try:
                 how = await self._wait(process, self._plan.check_timeout)
@@ -123,10 +125,12 @@ class Checks:
         return shutil.which("bash", path=self.environment["PATH"]) or "/bin/bash"
 
     @asynccontextmanager
-    async def _started(self, job: Job, command: Command) -> AsyncIterator[tuple[AgentProcess, JobSandbox]]:
+    async def _started(
+        self, job: Job, command: Command, folder: Path | None = None
+    ) -> AsyncIterator[tuple[AgentProcess, JobSandbox]]:
         launch = Launch(driver=COMMAND_DRIVER, argv=[self._bash()], environment=command.environment)
         plan = self._plan.model_copy(update={"launch": launch})
-        with closing(JobSandbox(self._home, plan, self._progress, self._project, job)) as sandbox:
+        with closing(JobSandbox(self._home, plan, self._progress, self._project, job, folder=folder)) as sandbox:
             process = await sandbox.spawn(command)
             self._tree.agent_pid = process.pid
             process.stdin.close()

@@ -22,6 +22,7 @@ from coding_jobs_worker.progress import Progress
 _ADD_USERS_PACKAGES = "python3 -c " + shlex.quote(
     "import os, site, sys\n"
     "own = '.venv/lib/python%d.%d/site-packages' % sys.version_info[:2]\n"
+    "open('.venv/.gitignore', 'w').write('*')\n"
     "if os.path.isdir(own) and not os.path.samefile(sys.prefix, '.venv'):\n"
     "    folders = [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE) + site.getsitepackages()\n"
     "    open(own + '/zz-users-packages.pth', 'w').write('\\n'.join(folders))\n"
@@ -34,9 +35,18 @@ def may_run_checks(job: Job, plan: Plan) -> bool:
 
 
 def still_to_run(job: Job, root: Root, worktree: Worktree) -> list[Install]:
-    if root.setup == "" or job.sandbox == "unavailable" or worktree.set_up_mark.exists():
+    def installs(command: str | None, folder: str) -> list[Install]:
+        return (
+            usual_installs(worktree.path, folder) if command is None else [Install("", command, folder)] * bool(command)
+        )
+
+    if job.sandbox == "unavailable" or worktree.set_up_mark.exists():
         return []
-    return [Install("", root.setup, root.setup_folder)] if root.setup else usual_installs(worktree.path, root.package)
+    outer = [
+        each for setup in root.outer_setups * root.needs_outer_setups for each in installs(setup.command, setup.folder)
+    ]
+    own = installs(root.setup, root.package if root.setup is None else root.setup_folder)
+    return list(dict.fromkeys([*outer, *own]))
 
 
 async def set_up(
@@ -49,19 +59,22 @@ async def set_up(
             continue
         progress.phase("setup")
         commits = [workspace.worktree(each).git.resolve("HEAD") or each.base for each in job.roots]
-        reads = SetupReads(commits=commits, commands=root.setup or "")
+        reads = SetupReads(commits=commits, commands=" ".join(each.command for each in installs if each.is_configured))
+        reads.found_old_output = bool((before := worktree.generated()).loose or before.changes)
         watch = await asyncio.to_thread(Watch, workspace, "setup")
         with watch.recorded(), closing(ReadWatch(workspace, reads)) as reading:
             if not all(each.only_fetches for each in installs):
                 await asyncio.to_thread(reading.open)
-            failures = [red for each in installs if (red := await _install(job, root, worktree, each, checks, reading))]
+            results = {each: await _install(job, root, worktree, each, checks, reading) for each in installs}
             await asyncio.to_thread(watch.finish)
-        if failures and (root.setup or must_succeed):
-            return failures[0]
+        failures = list(filter(None, results.values()))
+        if fatal := [red for each, red in results.items() if red and (each.is_configured or must_succeed)]:
+            return fatal[0]
         for red in failures:
             problem = f"`{red.command}` failed with {red.how}"
             progress.warn(f"The dependencies may be missing: {problem}; set setup in .coding-jobs.toml.")
         if not failures:
+            reads.note_outputs(workspace, worktree)
             reads.save(worktree)
     return None
 
@@ -69,15 +82,18 @@ async def set_up(
 async def _install(
     job: Job, root: Root, worktree: Worktree, install: Install, checks: Checks, reading: ReadWatch
 ) -> Red | None:
+    install = install.for_user(checks.environment)
     check = Check(command=install.command, folder=root.folder_from_top(install.folder))
-    if root.setup:
-        return await checks.run("setup", job, check, reading=reading)
+    if install.is_configured:
+        return await checks.run("setup", job, check, reading=reading, installs=True)
     if "/" not in install.program and not shutil.which(install.program, path=checks.environment["PATH"]):
         return Red(install.command, f"exit code 127, since {install.program} is not installed", "")
     venv = worktree.path / install.folder / ".venv"
     had_venv, then = os.path.lexists(venv), _ADD_USERS_PACKAGES * (install.tool == "pip")
     watching = None if install.only_fetches else reading
-    red = await checks.run("setup, as the project's files suggest", job, check, reading=watching, then=then)
+    red = await checks.run(
+        "setup, as the project's files suggest", job, check, reading=watching, then=then, installs=True
+    )
     if red and not had_venv and venv.resolve() == venv:  # half made, it would hide the user's own environment
         await asyncio.to_thread(remove_folder, venv)
     return red

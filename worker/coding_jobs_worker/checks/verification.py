@@ -13,7 +13,8 @@ from coding_jobs.plan import COMMAND_DRIVER, Plan
 from coding_jobs.text import printable
 from coding_jobs.workspace.combining import name_files
 from coding_jobs.workspace.kinds import check_settings_among, named_by_checks, tests_among
-from coding_jobs.workspace.setup_reads import outdating_setup
+from coding_jobs.workspace.setup_reads import altered_output, outdating_setup
+from coding_jobs.workspace.staging import UNENCRYPTED
 from coding_jobs.workspace.workspace import Workspace
 from coding_jobs_worker.checks.running import Checks, Red
 from coding_jobs_worker.checks.setup import set_up
@@ -28,7 +29,7 @@ class Verifier:
         self._plan = plan
         self._progress = progress
         self._checks = checks
-        self._outdating: str | None = None  # a changed file for which the worktree's setup is stale
+        self._why_fresh: str | None = None  # why the worktree is not what the commit and setup would give
 
     async def verify(self, workspace: Workspace, rounds: int) -> Red | None:
         """The workspace must have just had its checkpoint."""
@@ -36,12 +37,12 @@ class Verifier:
         progress.phase("verify")
         commits, uncommitted = tips(job.roots), list[str]()
         is_there = workspace.exists
-        self._outdating = await asyncio.to_thread(outdating_setup, workspace, commits) if is_there else None
-        if is_there and (workspace.is_users_own or not self._outdating):
+        self._why_fresh = await asyncio.to_thread(self._why_not_in_place, workspace, commits) if is_there else None
+        if is_there and (workspace.is_users_own or not self._why_fresh):
             red, uncommitted = await self._in_place(workspace)
         else:
-            if self._outdating:
-                progress.say("note", f"verify gets a fresh checkout, since setup depends on {self._outdating}")
+            if self._why_fresh:
+                progress.say("note", f"verify gets a fresh checkout, since {self._why_fresh}")
             red = await self._in_fresh_checkout("verify", commits, must_set_up=is_there)
         changed = [path for root in job.roots for path in workspace.changed_files(root)]
         added = {path for root in job.roots for path in workspace.changed_files(root, "--diff-filter=A")}
@@ -71,6 +72,14 @@ class Verifier:
     def _shown(self, paths: list[str]) -> list[str]:
         return [self._progress.redact(printable(path)) for path in paths[:_MOST_NAMED]]
 
+    def _why_not_in_place(self, workspace: Workspace, commits: list[str]) -> str | None:
+        if path := outdating_setup(workspace, commits):
+            return f"setup depends on {path}"
+        if path := altered_output(workspace):
+            return f"the worktree has {path}, and not as setup makes it"
+        plain = (name for name in self._progress.job.left_out if name.endswith(f"({UNENCRYPTED})"))
+        return next((f"the commit lacks {name}" for name in plain), None)
+
     async def _in_place(self, workspace: Workspace) -> tuple[Red | None, list[str]]:
         """Also returns the agent's files that the check could use and the commit lacks."""
         job, watch = self._progress.job, await asyncio.to_thread(Watch, workspace, "verify")
@@ -94,8 +103,8 @@ class Verifier:
     def fix_request(self, red: Red) -> str:
         job = self._progress.job
         known = " It failed before your changes too." if job.verify and job.verify.base_was_red else ""
-        if self._outdating:
-            known += f" It ran in a fresh checkout of your commit after the setup, which depends on {self._outdating}."
+        if self._why_fresh:
+            known += f" It ran in a fresh checkout of your commit after the setup, since {self._why_fresh}."
         text = (
             f"The check `{red.command}` failed on your work with {red.how}.{known} "
             f"Fix the cause, and do not weaken the check or the tests. Its output ends:\n\n{red.tail}"

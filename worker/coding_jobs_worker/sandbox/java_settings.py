@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 
 from coding_jobs.agents.environment import without_logins
 
-_WITH_SECRETS = ("servers", "proxies", "localRepository")
-_SECRET_NAME = re.compile(r"(?i)token|pass|secret|key|login|credential")
+_BY_VARIABLE = re.compile(r"\$\{env\.\w+\}")
+_PLAIN_PROPERTY = re.compile(r"(?i)(version|release|source|target|encoding|skip\w*)$")
 _NOT_PROXIED = "localhost|127.0.0.1"
 
 
@@ -22,6 +22,17 @@ def java_variables(cache: Path, user_home: Path, proxy_port: int) -> dict[str, s
     }
 
 
+def _is_harmless(parent: ElementTree.Element, child: ElementTree.Element) -> bool:
+    """What only refers to a variable stays, so that --env can supply a login on purpose."""
+    if parent.tag == "servers":
+        return bool(_BY_VARIABLE.fullmatch(child.findtext("password") or ""))
+    if parent.tag == "server":
+        return child.tag in ("id", "username", "password")
+    if parent.tag == "properties":
+        return bool(_PLAIN_PROPERTY.search(child.tag) or _BY_VARIABLE.fullmatch(child.text or ""))
+    return child.tag not in ("proxies", "localRepository")
+
+
 def maven_settings(users: str, cache: Path | None = None, proxy_port: int | None = None) -> str:
     """The user's mirrors and profiles without their logins, and with a job's repository and proxy if given."""
     try:
@@ -31,12 +42,7 @@ def maven_settings(users: str, cache: Path | None = None, proxy_port: int | None
     for element in settings.iter():
         element.tag, element.attrib = element.tag.rpartition("}")[2], {}
     for parent in list(settings.iter()):
-        for child in list(parent):
-            is_by_variable = child.tag == "servers" and "${env." in "".join(child.itertext())
-            if is_by_variable:
-                child[:] = [each for each in child if re.fullmatch(r"\$\{env\.\w+\}", each.findtext("password") or "")]
-            elif child.tag in _WITH_SECRETS or (parent.tag == "properties" and _SECRET_NAME.search(child.tag)):
-                parent.remove(child)
+        parent[:] = [child for child in parent if _is_harmless(parent, child)]
     if cache:
         ElementTree.SubElement(settings, "localRepository").text = str(cache / "maven/repository")
     proxies = ElementTree.SubElement(settings, "proxies")

@@ -68,11 +68,12 @@ class JobSandbox:
         project: Project,
         job: Job | None = None,
         control: "Control | None" = None,
+        folder: Path | None = None,
     ) -> None:
-        """`job` stands in for the running one where a check runs in a scratch copy. Only the agent has `control`."""
+        """Only the agent has `control`. A check may have a `job` that stands in for the running one, and a `folder`."""
         job = job or progress.job
         self.files = files = JobFiles(home, job, plan, is_check=not control)
-        self._own_code = OwnCode(files, plan.launch.environment["PATH"], is_check=not control)
+        self._own_code = OwnCode(files, plan.launch.environment["PATH"], folder or files.cwd, is_check=not control)
         self._is_unconfined = job.sandbox == "none"
         self.network: Network | None = None  # of the commands, if they have one of their own
         self.is_on = files.is_confined

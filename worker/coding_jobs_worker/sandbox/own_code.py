@@ -30,7 +30,9 @@ def _holds_dependencies(path: Path) -> bool:
 
 
 class OwnCode:
-    def __init__(self, files: JobFiles, search_path: str, is_check: bool) -> None:
+    def __init__(self, files: JobFiles, search_path: str, folder: Path, is_check: bool) -> None:
+        """The commands start in `folder`."""
+        self._folder = folder
         self._files = files
         self._entries = [Path(each) for each in search_path.split(os.pathsep) if each]
         self._is_check = is_check
@@ -87,8 +89,12 @@ class OwnCode:
 
     @cached_property
     def _venv(self) -> Path | None:
-        found = (folder / name for folder in self._package_folders for name in (".venv", "venv"))
-        return next((folder for folder in found if os.path.isfile(folder / "pyvenv.cfg")), None)
+        """The nearest. Above several roots, one counts only if there is no other."""
+        places = (folder / name for folder in self._package_folders for name in (".venv", "venv"))
+        found = [folder for folder in places if os.path.isfile(folder / "pyvenv.cfg")]
+        is_above_roots = self._folder == self._files.worktree and self._folder not in self._package_folders
+        around = (each for each in found if self._folder.is_relative_to(each.parent))
+        return found[0] if is_above_roots and len(found) == 1 else next(around, None)
 
     def _in_worktree(self, path: Path) -> Path:
         real = Path(os.path.realpath(path)) if self._worktrees else path

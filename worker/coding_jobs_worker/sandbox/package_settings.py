@@ -41,6 +41,7 @@ _VARIABLES_TABLE = re.compile(r"(?m)^\s*\[+(env|vars)\b.*(?:\n(?!\s*\[).*)*")
 _INLINE_SECRET = re.compile(r"""(?i)([{,]\s*(?:token|password)\s*=\s*)(?:"[^"]*"|'[^']*')""")
 _BUNDLER_LOGIN = re.compile(r"""BUNDLE_(?!MIRROR|BUILD|LOCAL|GEM__)\S*__\S*:\s""")  # its key is the host's name
 _NAMES_A_FILE = re.compile(r"(PIP|UV)_CONFIG_FILE|(?i:npm_config_userconfig)")
+_OF_A_COMPOSER_REPOSITORY = {"type", "url", "canonical", "only", "exclude", "packagist", "packagist.org"}
 _URL = re.compile(r"""https?://[^\s"',|<]+""")
 
 
@@ -74,7 +75,12 @@ def _repositories_only(composers: str) -> str:
     with suppress(ValueError, AttributeError):
         settings = json.loads(composers)
         plain_http = {name: value for name, value in settings.get("config", {}).items() if name == "secure-http"}
-        return without_logins(json.dumps({"repositories": settings.get("repositories", []), "config": plain_http}))
+        listed = settings.get("repositories", [])
+        places = {
+            name: each and {key: each[key] for key in each.keys() & _OF_A_COMPOSER_REPOSITORY}
+            for name, each in (listed.items() if isinstance(listed, dict) else enumerate(listed))
+        }
+        return without_logins(json.dumps({"repositories": places, "config": plain_http}))
     return "{}"
 
 

@@ -50,6 +50,15 @@ def _downloaded_by_maven(folder: str) -> Iterator[str]:
             yield from (f"{parent}/{name}" for name in names if not name.startswith("maven-metadata-local"))
 
 
+def _notes_with_logins(folder: str) -> Iterator[str]:
+    """Maven writes down the address of each download that has failed."""
+    for parent, _, names in os.walk(folder):
+        for path in (Path(parent, name) for name in names if name.endswith((".lastUpdated", "-status.properties"))):
+            with suppress(OSError):
+                if re.search(rb"//[^/\s]+@", path.read_bytes()):
+                    yield str(path)
+
+
 def _locked_by_npm(folder: str, project: Project) -> Iterator[str]:
     """npm asks for a locked package by its digest. The whole cache would take a hundred thousand folders."""
     for digest in (base64.b64decode(each).hex() for each in project.npm_digests):
@@ -69,6 +78,7 @@ class _Lent(NamedTuple):
     parts: list[str] = []
     links: dict[str, str] = {}
     hooks: list[list[str]] = []
+    with_logins: list[str] = []
 
 
 _CACHES = (
@@ -146,12 +156,15 @@ class UsersCaches:
         with suppress(OSError, ValueError):  # the cache may have been removed without its record
             before = _Lent(*json.loads(self._record.read_bytes())) if (self._top / ".lent").is_dir() else before
         parts, folder = sorted(part for _, _, part, _ in self._parts), CacheFolder(self._top)
-        links = before.links
+        links, with_logins = before.links, before.with_logins
         if look_again or parts != before.parts:
             inside = tuple(f"{part}/" for part in parts)
             links = {name: path for name, path in links.items() if path.startswith(inside) and os.path.exists(path)}
             links |= self._links()
-        if (lent := _Lent(parts, links, self._hooks.rows)) == before:
+            of_maven = (part for cache, _, part, _ in self._parts if cache.ecosystem == "maven")
+            with_logins = [path for part in of_maven for path in _notes_with_logins(part)]
+        self.hidden = [*self._hooks.hidden, *map(Path, with_logins)]
+        if (lent := _Lent(parts, links, self._hooks.rows, with_logins)) == before:
             return
         if lent.hooks != before.hooks:
             folder.write("pre-commit/db.db", self._hooks.database())

@@ -7,7 +7,7 @@ import time
 from pydantic import BaseModel
 
 from coding_jobs import __version__
-from coding_jobs.models import Job, Root, now
+from coding_jobs.models import ABOUT_SETUP, Job, Root, now
 from coding_jobs.plan import COMMAND_DRIVER, JOB_VARIABLE, Launch, Plan
 from coding_jobs.workspace.spares import PREFIX, Spare
 from coding_jobs.workspace.workspace import admin_dir
@@ -27,7 +27,7 @@ def _digest(*facts: object) -> str:
 
 
 def fit_of(job: Job, plan: Plan) -> str:
-    roots = [(root.name, root.git_dir, root.setup, root.package, root.setup_folder) for root in job.roots]
+    roots = [(root.name, root.git_dir, root.model_dump(include=ABOUT_SETUP)) for root in job.roots]
     confinement = job.sandbox, plan.access, plan.limits
     return _digest(__version__, job.owner, job.by_member, roots, confinement, _lasting(passed_to_checks(plan)))
 
@@ -59,8 +59,9 @@ class Order(BaseModel):
         spare_id = PREFIX + os.urandom(6).hex()
         roots = [
             Root(
-                **root.model_dump(include={"name", "repo", "git_dir", "source", "submitted", "submodules"}),
-                **root.model_dump(include={"package", "setup", "setup_folder"}),
+                **root.model_dump(
+                    include={"name", "repo", "git_dir", "source", "submitted", "submodules", *ABOUT_SETUP}
+                ),
                 admin_dir=admin_dir(root.git_dir, spare_id, root.name),
                 base=root.submitted,
                 branch="",
