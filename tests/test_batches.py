@@ -194,7 +194,8 @@ state of things.
   - and its tests
 * Fix the typo that is
 wrapped without an indent
-* ~~Drop the API~~
+* ~~Drop the API~~ (not needed)
+* [Later](#later)
 
 <!-- - hidden -->
 ```
@@ -204,6 +205,10 @@ wrapped without an indent
 1. Speed up `checkout`
 2) [X] Done too
 - [ ]
+
+Done
+----
+- Ship it
 """
 TASKS = [
     "Add coupons, which the cart\ntakes off the total\n- one for each order\n- [x] agree on the rules\n\n"
@@ -216,7 +221,7 @@ TASKS = [
 def test_a_markdown_list_is_read_as_people_write_one(machine):
     write_files(machine.repo, {"TODO.MD": "\ufeff" + TODO.replace("\n", "\r\n")})
     assert [job["prompt"] for job in machine.json("batch", "TODO.MD", "--dry-run")] == TASKS
-    shown = machine.cli("batch", "-", "--dry-run", "--agent", "sh", input="## Now\n- one\n  more\n- two\n")
+    shown = machine.cli("batch", "-", "--dry-run", "--agent", "sh", input="Now\n===\n\n- one\n  more\n- two\n")
     assert shown.stdout == "  1. one\n     more\n     (agent: sh)\n  2. two\n     (agent: sh)\n"
     assert "priority must be" in machine.cli("batch", "TODO.MD", "--dry-run", "--priority", "x", code=2).stderr
     started = machine.cli("batch", "TODO.MD", "--agent", "sh").stdout.split()

@@ -14,7 +14,8 @@ from coding_jobs.validation import did_you_mean
 _OPTIONS = {*BatchEntry.model_fields, *RESOLVED_OPTIONS} - {"submitter"}
 _LISTS = ("after", "env", "root", "notify")
 _MARKDOWN_LINE = re.compile(r"([-*+]|\d+[.)])\s")
-_STARTS_AS_MARKDOWN = re.compile(rf"##+\s|.*:$|{_MARKDOWN_LINE.pattern}")
+_STARTS_AS_MARKDOWN = re.compile(rf".*:$|{_MARKDOWN_LINE.pattern}")
+_HEADING = re.compile(r"##+\s|(===+|---+)$")
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
@@ -66,7 +67,8 @@ def _document(text: str, ending: str, name: str) -> object:
         raise BadInput(f"{name} looks like YAML rather than one prompt a line; name it *.yaml, or start it with ---.")
     if ending in (".csv", ".tsv", ".toml"):
         raise BadInput(f"A batch cannot be a {ending} file; write it as YAML, JSON Lines or one prompt a line.")
-    if any(_MARKDOWN_LINE.match(line) for _, line in lines) and _STARTS_AS_MARKDOWN.match(first):
+    has_heading = any(_HEADING.match(line) for _, line in lines)
+    if any(_MARKDOWN_LINE.match(line) for _, line in lines) and (has_heading or _STARTS_AS_MARKDOWN.match(first)):
         return _markdown(text, name)
     if fence := next((number for number, line in lines if line.startswith("```")), None):
         raise BadInput(f"Line {fence} of {name} is not a prompt; remove the ``` lines.")

@@ -1,16 +1,22 @@
 """Reading a batch from a Markdown list, such as a TODO.md."""
 
 import re
+from bisect import bisect
 from textwrap import dedent
 
 from markdown_it import MarkdownIt
 
 from coding_jobs.errors import BadInput
+from coding_jobs_cli.output import tell
 
 _FRONT_MATTER = re.compile(r"\A---\n(?:[\w-]+:.*\n)(?:.*\n)*?---\n")
 _MARKER = re.compile(r"\s*(?:[-*+]|\d+[.)])\s*")
 _OPEN_BOX = re.compile(r"\A\[ ?\](\s+|\Z)")
-_DONE = re.compile(r"(\[ ?[xX✓✔-] ?\](\s|$)|✅|(\[ ?\]\s+)?~~.*~~\s*$)")
+_DONE = re.compile(
+    r"(\[ ?[xX✓✔-] ?\](\s|$)|✅|(\[ ?\]\s+)?~~.*~~|\[[^]]*\]\(#[^)]*\)\s*$)"
+)  # or in a table of contents
+_DONE_HEADING = re.compile(r"(?i)\W*(done|completed?|finished|archived?)\W*")
+_OPEN_SUB_ITEM = re.compile(r"\s+[-*+] \[ \]")
 _NEAR_ITEM = re.compile(r"(?m)^(?:[-*+]\[[ xX]?\]|\[ ?\] |•|-\w)")
 
 
@@ -37,6 +43,14 @@ def read_markdown(text: str, name: str) -> list[str]:
         if not has_only_lines:
             raise BadInput(f"{name} has no list; start each task with `- `, or name it *.txt for one prompt a line.")
         return [lines[start].strip() for start, _ in paragraphs]
-    if tasks := [task for start, end in items if (task := _task(lines[start:end]))]:
+    headings = {at: lines[at] for kind, level, (at, _) in blocks if (kind, level) == ("heading_open", 0)}
+    tasks, starts = [], [-1, *headings]
+    for start, end in items:
+        heading = headings.get(starts[bisect(starts, start) - 1], "")
+        if (task := _task(lines[start:end])) and (not _DONE_HEADING.fullmatch(heading) or "[ ]" in lines[start]):
+            tasks.append(task)
+        elif any(map(_OPEN_SUB_ITEM.match, lines[start + 1 : end])):
+            tell(f"note: The item on line {start + 1} of {name} is done, so its open sub-items start no job.")
+    if tasks:
         return tasks
     raise BadInput(f"Every item in {name} is ticked or empty, so there is nothing to start; add a task.")

@@ -72,7 +72,8 @@ class Checkout(NamedTuple):
         if self.is_bare:
             return False
         with Git(self.repo).spawn("status", "--porcelain", "--untracked-files=normal", "--no-renames") as status:
-            return bool(status.communicate()[0])
+            lines = os.fsdecode(status.communicate()[0]).splitlines()
+        return any(not line.endswith(REPO_SETTINGS_FILE) for line in lines)  # which a job gets as it is
 
     def snapshot(self) -> tuple[str, list[str]]:
         """A commit of the files as the user sees them, and notes on the new files that it takes and leaves."""

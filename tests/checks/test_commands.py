@@ -15,6 +15,7 @@ from tests.support.landing import reviewed
 from tests.support.machine import write_files
 from tests.support.packages import npm_project
 from tests.support.programs import need
+from tests.support.terminal import Terminal
 from tests.support.waiting import until
 
 PIP = "python3 -m venv .venv && .venv/bin/pip install --disable-pip-version-check"
@@ -137,6 +138,18 @@ def test_exec_runs_confined_and_leaves_the_result_alone(machine):
     machine.cli("worktree", "remove", job["id"])
     machine.cli("exec", job["id"], "--keep-changes", "--", "touch", "kept")
     assert machine.changed_files(job) == ["a", "kept"]
+
+
+def test_ctrl_c_in_a_shell_under_exec_stops_only_its_command(machine):
+    job = machine.run("touch a", agent="confined")
+    terminal = Terminal(machine, "exec", job["id"], "--", "bash", "--norc")
+    terminal.type("sh -c 'echo $((6 * 7)) >/dev/tty; exec sleep 600'\n")
+    terminal.read_until("42\r")
+    terminal.type("\x03")
+    terminal.read_until("^C")
+    terminal.type("stty size; exit 7\n")
+    shown = terminal.finish()
+    assert (terminal.process.returncode, "50 160" in shown, "job control" in shown) == (7, True, False)
 
 
 def test_a_server_under_exec_answers_on_the_machine_until_ctrl_c(machine):

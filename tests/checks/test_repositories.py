@@ -92,9 +92,9 @@ def has_plain_text(machine):
 
 def test_a_job_in_a_git_crypt_repository_commits_no_plain_text(machine, either_agent):
     encrypt(machine)
-    work = "cp a.secret b.secret; git add b.secret; git commit -qm 'Add b'; echo more >> a.secret; git status -s"
+    work = "cp a.secret b.secret; git add b.secret; git commit -qm Add; echo more >> a.secret; git status -s; cat b.s*"
     job = machine.run(work, "--verify", "grep password b.secret", agent=either_agent)
-    assert job["result"] == " M a.secret"
+    assert job["result"] == f" M a.secret\n{SECRET.strip()}"
     write_files(machine.repo / ".git/hooks", {"pre-commit": "#!/bin/sh\ngit diff --cached | grep -q '^+more'\n"})
     (machine.repo / ".git/hooks/pre-commit").chmod(0o755)
     machine.cli("merge", job["id"])
@@ -107,6 +107,9 @@ def test_what_git_crypt_would_not_encrypt_stays_out(machine):
     around = "cp a.secret b.secret; git -c filter.git-crypt.clean=cat add b.secret; git commit -qm 'Add b'"
     job = machine.run(f"{around}; rm .gitattributes b.secret; echo more >> a.secret", agent="confined")
     assert job["left_out"] == ["a.secret (git-crypt would not encrypt it)"] and not has_plain_text(machine)
+    for move in ("mv a.secret a.txt", "mv a.secret a.txt; git add --all; git commit -qm Move"):
+        moved = machine.run(move, agent="confined")
+        assert machine.resume(moved["id"], "true")["has_loose_work"] and not has_plain_text(machine)
     subprocess.run(["git-crypt", "lock"], cwd=machine.repo, env=machine.env, check=True)
     check = "! grep -q hunter2 a.secret"
     job = machine.run("printf hunter%s 2 > new.secret; cp new.secret a.secret; touch other", "--verify", check)
@@ -135,5 +138,6 @@ def test_jobs_follow_their_repository(machine):
 
     shutil.rmtree(machine.repo)
     machine.repo = machine.folder
+    assert "is no longer at" in machine.cli("resume", jobs[2]["id"], code=1).stderr
     machine.cli("worktree", "remove", jobs[2]["id"], running)
     assert not reviewed(machine) and not Path(jobs[2]["worktree_path"]).exists()

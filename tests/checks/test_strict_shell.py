@@ -71,6 +71,7 @@ def run(command, folder):
 def test_a_part_that_fails_fails_the_whole(tmp_path):
     assert [command for command in RED if not run(command, tmp_path).returncode] == []
     assert run("(exit 7) && true\ntrue", tmp_path).returncode == 7
+    assert "line 3, with exit code 1" in run("true &&\n true\nfalse && true\ntrue", tmp_path).stderr
 
 
 @pytest.mark.parametrize(("command", "output"), GREEN.items())

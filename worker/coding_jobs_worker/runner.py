@@ -101,7 +101,7 @@ class Runner:
         with self._spares.ordering_if_slow():
             red = await set_up(job, self._workspace(), checks, progress) if may_run else None
         if red:
-            last_words = one_line(red.tail.rpartition("\n")[2], 300)
+            last_words = one_line(" ".join(red.tail.split("\n")[-2:]), 300)
             return failure("setup_failed", f"The setup `{red.command}` failed with {red.how}: {last_words}")
         has_session = plan.launch.driver != COMMAND_DRIVER
         verifier = Verifier(self._home, plan, progress, checks)

@@ -32,7 +32,7 @@ def _with_commands(text: str, commands: dict[str, str]) -> str:
     document = tomlkit.parse(text)
     for name, command in commands.items():
         if document.get(name) != command:
-            document[name] = tomlkit.string(f"\n{command}" * ("\n" in command) or command, multiline="\n" in command)
+            document[name] = tomlkit.string(command, multiline="\n" in command)
     return tomlkit.dumps(document)
 
 
@@ -59,7 +59,11 @@ def init(
     if not commands:
         raise Refused(f"No install and no tests were recognised in {file.parent}; name them with --setup and --verify.")
     parse_repo_settings(shown := _with_commands("", commands))
-    tell(f"{shown}Trying that in a sandbox, on commit {checkout.base[:10]}.")
+    where = f", in {file.parent}" * (file.parent != checkout.repo / checkout.folder)
+    tell(f"{shown}Trying that in a sandbox, on commit {checkout.base[:10]}{where}.")
+    for name, before in (("setup", own.setup), ("verify", own.verify)):
+        if before is not None and before != commands[name]:
+            tell(f"note: That will replace the {name} in {file}, which is `{before}`.")
     if checkout.has_uncommitted_changes():
         tell("note: Your uncommitted changes are not part of that.")
     discard_all_left_scratch(home)
@@ -73,8 +77,8 @@ def init(
         if not force:
             way_out = f"fix that, give another with {option}, or pass --force"
             raise Refused(f"Nothing is written: {error} on your present commit; {way_out}.") from None
-    before = read_user_file(file) or ""
-    if is_changed := (text := _with_commands(before, commands)) != before:
+    old = read_user_file(file) or ""
+    if is_changed := (text := _with_commands(old, commands)) != old:
         replace_file(file.resolve(), text.encode())
     if as_json:
         say_json({"file": str(file), "passed": passed, "commit": checkout.base, **dict.fromkeys(choices), **commands})

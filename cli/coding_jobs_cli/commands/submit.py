@@ -112,10 +112,12 @@ def _attend(api: Api, options: Json, sources: Sources, as_json: bool) -> int:
 def _follow_repository(api: Api, shown: Json) -> None:
     """A worker can look only near its old place."""
     from coding_jobs.exchange.places import localize
-    from coding_jobs.landing.results import follow_repository
+    from coding_jobs.landing.results import follow_repository, require_repository
     from coding_jobs.models import Job
 
-    follow_repository(api, localize(Job.model_validate(shown), api.transport.home))
+    follow_repository(api, job := localize(Job.model_validate(shown), api.transport.home))
+    for root in job.roots if api.transport.link.is_own_stack and not job.travels else []:
+        require_repository(job, root)
 
 
 @o.takes_job_options(without=("agent", "role", "best_of", *o.PLACE_OPTIONS))

@@ -1,9 +1,7 @@
 """verify and exec."""
 
-import sys
-import termios
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -16,6 +14,7 @@ from coding_jobs.landing.results import hold
 from coding_jobs.landing.trying import run_in_worktree, verify_result
 from coding_jobs_cli.arguments import AsJson, JobId
 from coding_jobs_cli.output import say, say_json
+from coding_jobs_cli.relayed_terminal import streams_for_command
 from coding_jobs_cli.stack import connect
 
 
@@ -25,18 +24,6 @@ def _explaining_setup() -> Iterator[None]:
         yield
     except CheckFailed as error:
         raise Refused(f"The setup {error}, so nothing else has run; its output is above.") from None
-
-
-@contextmanager
-def _restoring_the_terminal() -> Iterator[None]:
-    """A program that is killed cannot switch the echo on again."""
-    settings = termios.tcgetattr(0) if sys.stdin and sys.stdin.isatty() else None
-    try:
-        yield
-    finally:
-        with suppress(termios.error):
-            if settings and settings != termios.tcgetattr(0):
-                termios.tcsetattr(0, termios.TCSADRAIN, settings)
 
 
 def verify(
@@ -62,6 +49,6 @@ def exec_in_job(
         bool, typer.Option("--keep-changes", help="Make what it changes part of the result.")
     ] = False,
 ) -> None:
-    with hold(connect(), Home.locate(), job_id) as (result, _), _explaining_setup(), _restoring_the_terminal():
-        code = run_in_worktree(result, argv, keep_changes)
+    with hold(connect(), Home.locate(), job_id) as (result, _), _explaining_setup(), streams_for_command() as streams:
+        code = run_in_worktree(result, [*streams.prefix, *argv], streams.descriptors, keep_changes)
     raise typer.Exit(code)

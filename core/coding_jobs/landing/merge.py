@@ -35,6 +35,7 @@ class Blocked(Refused):
         super().__init__(f"Nothing is merged: {problem}")
         self.result = result
         self.failure = failure
+        self.is_by_hook = problem.startswith("the hook")
         self.message = message  # that a hook has refused
         self.unresolved = unresolved  # files that have a conflict in the worktree already
 

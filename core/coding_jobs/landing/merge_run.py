@@ -207,8 +207,9 @@ class MergeRun:
             return Resolvable(blocked, command, before_it)
         if blocked.message:
             return Refused(f"{blocked}; {_OTHER_MESSAGE.replace(', pass', ', or pass')}.")
+        skip = f", or pass {'--no-hooks' if blocked.is_by_hook else '--no-verify'}"
         by_hand = "fix that" if blocked.failure else "`git merge` the target and clear it"
         return Refused(
             f"{blocked}; {job.agent} is a command without a session, so {by_hand} yourself in `coding-jobs open "
-            f"{job.id}`, then run `{command}`{', or pass --no-verify' if blocked.failure else ''}."
+            f"{job.id}`, then run `{command}`{skip if blocked.failure else ''}."
         )

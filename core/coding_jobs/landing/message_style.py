@@ -78,7 +78,7 @@ class Style:
     def subject(self, task: str, paths: Sequence[str], is_prose: bool = True) -> str:
         """For a change to these paths. What is not prose, as a shell command, keeps its letters."""
         text = " ".join(task.strip().partition("\n\n")[0].split())
-        if is_prose:
+        if is_prose or text.startswith("# "):
             text = _POLITE.sub("", re.split(r"(?<=\w\w)[.?!](?: |$)", text.lstrip("#*- "))[0]) or text
         if CONVENTIONAL.match(text):
             return _fitted(text, WIDTH)

@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections.abc import Sequence
 
+from coding_jobs.git.encrypted import is_unlocked
 from coding_jobs.landing.history import Commit, unlanded_commits
 from coding_jobs.landing.message_style import CONVENTIONAL, WIDTH, Style, weight
 from coding_jobs.landing.preview import Preview
@@ -67,6 +68,7 @@ def propose_message(
     style, paths = Style(repository, preview.before), [change.path for change in preview.changes]
     first = job if pushed else result.first_job()
     answer = first.result if job.name.startswith("Resolve: ") else job.result
+    answer = None if is_unlocked(preview.root.git_dir) else answer  # it may quote what git-crypt protects
     typed = [each.subject for each in own if CONVENTIONAL.match(each.subject)]
     if typed and is_theirs and style.is_conventional and not is_for_a_merge_commit:
         subject = min(typed, key=weight)

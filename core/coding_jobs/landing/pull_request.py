@@ -10,6 +10,7 @@ from typing import NamedTuple
 from coding_jobs.errors import Refused
 from coding_jobs.evidence import describe_verification
 from coding_jobs.exchange.work import tips
+from coding_jobs.git.encrypted import is_unlocked
 from coding_jobs.landing.checks import Scratch
 from coding_jobs.landing.guards import doubts, require_as_shown, require_fit_to_land
 from coding_jobs.landing.merge import nothing_to_land
@@ -31,7 +32,7 @@ class PullRequestOptions(NamedTuple):
 def _body(result: Result, push: Push) -> str:
     job = result.job
     # In a fence longer than any in the text, so that the agent's words mention nobody and close no issue.
-    answer = shorten(printable(job.result or ""), 20_000)
+    answer = "" if is_unlocked(push.root.git_dir) else shorten(printable(job.result or ""), 20_000)
     fence = "`" * max(3, 1 + max((len(run) for run in re.findall("`+", answer)), default=0))
     state = describe_verification(job.model_dump())
     if state.startswith("verified") and not push.has_the_jobs_files():

@@ -62,6 +62,14 @@ def follow_repository(api: Api, job: Job) -> None:
             api.update_worktree(job.model_dump(), moves=[move.model_dump() for move in moves])
 
 
+def require_repository(job: Job, root: Root) -> None:
+    if not Path(root.git_dir).is_dir():
+        raise LostCommit(
+            f"The repository of {job.id} is no longer at {root.repo}; run this in its new place, "
+            f"or give the result up with `coding-jobs worktree remove {job.id}`."
+        )
+
+
 class Result:
     def __init__(self, api: Api, home: Home, job: Job, is_held: bool = False) -> None:
         self.api = api
@@ -84,11 +92,7 @@ class Result:
         return self.workspace.roots
 
     def repository(self, root: Root) -> Git:
-        if not Path(root.git_dir).is_dir():
-            raise LostCommit(
-                f"The repository of {self.job.id} is no longer at {root.repo}; run this in its new place, "
-                f"or give the result up with `coding-jobs worktree remove {self.job.id}`."
-            )
+        require_repository(self.job, root)
         return self.workspace.repository(root)
 
     def require_repositories(self) -> None:

@@ -52,12 +52,12 @@ def verify_result(result: Result, command: str | None) -> Verification:
     return record
 
 
-def run_in_worktree(result: Result, argv: Sequence[str], keep_changes: bool) -> int:
-    """With our own input and output. Returns its exit code."""
+def run_in_worktree(result: Result, argv: Sequence[str], streams: list[int], keep_changes: bool) -> int:
+    """`streams` are its input, output and errors. Returns its exit code."""
     if not result.workspace.exists:
         clean_up.restore(result, [])
     result.save()
-    streams, watch = [os.dup(number) for number in range(3)], Watch(result.workspace, "verify")
+    watch = Watch(result.workspace, "verify")
     request = CheckRequest(job=_stand_in(result), action="exec", argv=list(argv), streams=streams)
     error: BaseException | None = None
     with ExitStack() as recording:

@@ -21,7 +21,7 @@ def lease(home: Home, worktree_id: str, shared: bool = False) -> Iterator[IO[str
             fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except BlockingIOError:
             raise Refused(
-                f"{worktree_id} is in use by another command, such as open or merge; wait for that."
+                f"{worktree_id} is in use by another command, such as exec, open or merge; end that, or wait for it."
             ) from None
         yield file
 

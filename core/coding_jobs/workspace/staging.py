@@ -133,7 +133,9 @@ def stage(
         each.path: each.head_blob for each in tracked if each.path not in untouched
     }
     plain = unencrypted(old_blobs)
-    found.left_out.extend(LeftOut(path, UNENCRYPTED, may_be_work=True) for path in sorted(plain))
+    found.left_out.extend(
+        LeftOut(path, UNENCRYPTED, may_be_work=True) for path in sorted(plain) if (git.cwd / path).exists()
+    )
     below_links, to_unstage = tuple(f"{path}/" for path in harmful_links), []
     for entry in tracked:
         path = entry.path

@@ -109,10 +109,8 @@ def _unfit(worktree: Worktree, changes: list[Change]) -> set[str]:
     asked = "".join(f"{change.new_blob}\n" for change in files)
     sizes = worktree.git("cat-file", "--batch-check=%(objectsize)", feed=asked).split() if files else []
     links = {change.path: change.old_mode != LINK for change in changes if change.new_mode == LINK}
-    blobs = [change for change in changes if change.new_mode.startswith("10")]
-    old_blobs, new_blobs = ({each.path: getattr(each, f"{age}_blob") for each in blobs} for age in ("old", "new"))
     return {
-        *Encryption(worktree.git, worktree.git_dir).plain_blobs(old_blobs, new_blobs),
+        *Encryption(worktree.git, worktree.git_dir).plain_blobs(changes),
         *(paths & worktree.withheld()),
         *(worktree.generated().untouched() & {change.path for change in changes}),
         *(change.path for change in new if change.new_mode == GITLINK),

@@ -4,6 +4,7 @@ import asyncio
 import math
 import os
 import shutil
+import signal
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing
@@ -32,6 +33,7 @@ from coding_jobs_worker.waiting import first_of
 _TAIL_CHARACTERS = 8000
 _LOOK_SECONDS, _DRAIN_SECONDS = 0.2, 2.0
 _IN_FOLDER = ("/bin/sh", "-c", 'cd "$0" && exec "$@" 2>&1')
+_CLOSED_PIPE = " (a pipe was closed early, as by `head` or `grep -q`)"
 _WITH_STREAMS = 'exec "$@" <&{0} >&{1} 2>&{2} {0}<&- {1}>&- {2}>&-'
 
 
@@ -41,6 +43,12 @@ class Red(NamedTuple):
     command: str
     how: str
     tail: str
+
+
+def _in_short(command: str) -> str:
+    """For a sentence."""
+    lines = [line.strip() for line in command.splitlines() if line.strip() and not line.lstrip().startswith("#")]
+    return f"{lines[0]} …" if lines[1:] else "".join(lines)
 
 
 def passed_to_checks(plan: Plan) -> dict[str, str]:
@@ -84,7 +92,7 @@ class Checks:
         """`then` is a line of ours that follows the command. Raises Stop if the job is stopped meanwhile."""
         where = "" if check.folder == "." else f" (in {check.folder})"
         self._progress.say("tool", f"{label}{where}: $ {check.command}", {"tool": label})
-        script = strict_script(f"{check.command}\n{then}" if then else check.command, self._bash())
+        script = strict_script(f"{check.command}; {then}" if then else check.command, self._bash())
         folder = Workspace(self._home, job, {}).path / check.folder
         command = Command(
             [*_IN_FOLDER, str(folder), self._bash(), "-c", script, "bash"], {**self.environment, **variables}
@@ -102,7 +110,7 @@ class Checks:
                 if reading:
                     reading.end()
                 await first_of(relay, timeout=_DRAIN_SECONDS)
-        return Red(check.command, how, await relay) if how else None
+        return Red(_in_short(check.command), how, await relay) if how else None
 
     async def run_for_user(self, job: Job, argv: Sequence[str], streams: list[int]) -> int:
         """With their input and output, for as long as it takes. Returns its exit code."""
@@ -145,7 +153,8 @@ class Checks:
         while True:
             await first_of(process.exited, self._stopped, timeout=_LOOK_SECONDS)
             if process.exited.done():
-                return f"exit code {code}" if (code := process.exited.result()) else None
+                code = process.exited.result()
+                return f"exit code {code}{_CLOSED_PIPE * (code == 128 + signal.SIGPIPE)}" if code else None
             if self._stopped.done():
                 raise Stop(self._stopped.result())
             if verdict := excess(self._tree, self._plan.limits, self._progress.job.agent):

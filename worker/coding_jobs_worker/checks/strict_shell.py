@@ -14,6 +14,7 @@ _PREAMBLE = (
     'for id in ${_started[@]+"${_started[@]}"}; do builtin wait "$id" 2>/dev/null || '
     "{ code=$?; [[ ' 129 130 143 ' == *\" $code \"* ]] || return $code; }; done; _started=(); }; "
 )
+_NAME_THE_LINE = """trap 'echo "(That was line $LINENO, with exit code $?.)" >&2' ERR; """
 _HOLD_STATEMENTS = {
     *("program", "compound_statement", "subshell", "do_group", "case_item"),
     *("if_statement", "elif_clause", "else_clause"),
@@ -44,7 +45,7 @@ def _insertions(node: Node) -> Iterator[_Insertion]:
             yield from _before_each_and(child)
         yield from _insertions(child)
         if is_wrapped:
-            yield child.end_byte, (b"\n" if b"\n" in (child.text or b"") else b"; ") + _SAME_STATUS + b"; }"
+            yield child.end_byte, (b"\n" if b"<<" in (child.text or b"") else b"; ") + _SAME_STATUS + b"; }"
         elif child.type == "&" and node.type in _HOLD_STATEMENTS:
             yield child.end_byte, b" _started+=($!);"
 
@@ -76,4 +77,4 @@ def strict_script(command: str, bash: str) -> str:
     script = _rewritten(source) or b"".join(
         _rewritten(each) or each + _SAME_STATUS + b"\n" for each in _whole_commands(source, bash)
     )
-    return _PREAMBLE + script.decode(errors="surrogateescape")
+    return _PREAMBLE + _NAME_THE_LINE * ("\n" in command.strip()) + script.decode(errors="surrogateescape")

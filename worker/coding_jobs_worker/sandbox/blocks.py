@@ -117,7 +117,8 @@ class BlockSpotter:
             path = files.cwd / paths[-1]
             if files.is_hidden(path):
                 return _hidden(f"reading {paths[-1]}", path)
-            is_a_write = _WRITING.search(line) or _SPEAKER.match(line)  # a shell complains of a redirection
+            # A shell complains of a redirection.
+            is_a_write = not said.startswith("cd: ") and (_WRITING.search(line) or _SPEAKER.match(line))
             if is_a_write and not os.path.lexists(path) and files.is_hidden(path.parent):
                 return self._write_refusal(paths[-1], line)
         if _REFUSED.search(line) and (port := _LOOPBACK_PORT.search(line)):

@@ -36,6 +36,7 @@ _CACHES = {
     "PRE_COMMIT_HOME": "pre-commit",
     "CCACHE_DIR": "ccache",
 }
+_SWITCHES = {"UV_LINK_MODE": "copy", "npm_config_update_notifier": "false"}
 _PROXY_LINE = re.compile(r"(?im)^\s*(https?[-_]?)?proxy\s*[=:].*\n?")  # a job has only our proxy, which uses the user's
 _VARIABLES_TABLE = re.compile(r"(?m)^\s*\[+(env|vars)\b.*(?:\n(?!\s*\[).*)*")
 _INLINE_SECRET = re.compile(r"""(?i)([{,]\s*(?:token|password)\s*=\s*)(?:"[^"]*"|'[^']*')""")
@@ -46,7 +47,7 @@ _URL = re.compile(r"""https?://[^\s"',|<]+""")
 
 
 def cache_variables(cache: Path) -> dict[str, str]:
-    return {name: str(cache / folder) for name, folder in _CACHES.items()} | {"UV_LINK_MODE": "copy"}
+    return {name: str(cache / folder) for name, folder in _CACHES.items()} | _SWITCHES
 
 
 def proxy_variables(url: str) -> dict[str, str]:
