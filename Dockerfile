@@ -1,8 +1,10 @@
 # One image for the dispatcher, the workers and Flower. Debian 13 has the bubblewrap that the strict profile needs.
-FROM python:3.13-slim-trixie
+FROM python:3.15-slim-trixie
+COPY --from=node:26-trixie-slim /usr/local/bin /usr/local/bin
+COPY --from=node:26-trixie-slim /usr/local/lib/node_modules /usr/local/lib/node_modules
 
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends bubblewrap ca-certificates git git-lfs nodejs npm openssh-client ripgrep \
+    && apt-get install --yes --no-install-recommends bubblewrap ca-certificates git git-lfs libatomic1 openssh-client ripgrep \
     && rm -rf /var/lib/apt/lists/*
 
 # The agents' CLIs, at the versions that the drivers are tested with.

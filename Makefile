@@ -13,9 +13,7 @@ install: .venv/installed $(AGENTS)/node_modules/installed tests/hook_tools/node_
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
-# Node comes from the virtual environment where the machine has none.
-tests/%/node_modules/installed: tests/%/package-lock.json | .venv/installed
-	command -v npm >/dev/null || $(BIN)/pip install --quiet --requirement $(AGENTS)/node.lock
+tests/%/node_modules/installed: tests/%/package-lock.json
 	cd tests/$* && npm ci --no-audit --no-fund --loglevel=error
 	touch $@
 
@@ -41,5 +39,5 @@ chaos: install
 	$(BIN)/python -u -m tests.chaos $(CHAOS_ARGS)
 
 lock: .venv/installed
-	$(BIN)/uv pip compile --quiet pyproject.toml --group dev --universal --python-version 3.11 \
+	$(BIN)/uv pip compile --quiet pyproject.toml --group dev --universal --python-version 3.15 --upgrade \
 		--no-header --no-annotate --output-file requirements.lock

@@ -156,7 +156,7 @@ def _run() -> int:
             see = " See" if message.endswith("?") else "; see"
             tell(f"error: {message}{see} `{context.command_path if context else 'coding-jobs'} --help`.")
         return error.exit_code
-    except (KeyboardInterrupt, typer.Abort):
+    except KeyboardInterrupt, typer.Abort:
         return _INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

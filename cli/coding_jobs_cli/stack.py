@@ -45,7 +45,7 @@ class LocalStack:
         """What the last supervisor wrote: its build, and the pid, start time and exits of itself and each service."""
         try:
             return dict(json.loads(self.record_file.read_bytes()))
-        except (FileNotFoundError, ValueError):  # a power cut can leave it empty
+        except FileNotFoundError, ValueError:  # a power cut can leave it empty
             return {"processes": {}, "exits": {}}
 
     def is_supervised(self) -> bool:
@@ -54,7 +54,7 @@ class LocalStack:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             pass
         return False
 

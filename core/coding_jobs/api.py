@@ -48,7 +48,7 @@ class Api:
         self.acts_for: str | None = None  # an admin's jobs can be another user's
 
     @staticmethod
-    def over(transport: Transport, report: Callable[[str], None] = lambda line: None) -> "Api":
+    def over(transport: Transport, report: Callable[[str], None] = lambda line: None) -> Api:
         """The kind that fits the dispatcher."""
         if transport.link.is_own_stack:
             return Api(transport, report)

@@ -86,7 +86,7 @@ class JobHandle:
         """Returns once the job has stopped."""
         return Job.model_validate(self._api.wait(self._api.cancel(self.id)))
 
-    def resume(self, prompt: str | None = None, **options: Unpack[ResumeOptions]) -> "JobHandle":
+    def resume(self, prompt: str | None = None, **options: Unpack[ResumeOptions]) -> JobHandle:
         return JobHandle(self._api, self._api.resume(self.id, {**options, "prompt": prompt})["id"])
 
 

@@ -52,7 +52,7 @@ class Needs(BaseModel):
     def is_own(self) -> bool:
         return self.mode != "technical_user"
 
-    def under(self, imposed: "Needs | None") -> "Needs":
+    def under(self, imposed: Needs | None) -> Needs:
         """The dispatcher's byo mode holds on every worker, and nothing turns a worker's byo mode off."""
         if not imposed or not imposed.is_own:
             return self

@@ -38,18 +38,18 @@ class Home:
         self.places = self.state / "places"  # for each worktree that began as a spare, that spare's record
 
     @classmethod
-    def at(cls, folder: Path) -> "Home":
+    def at(cls, folder: Path) -> Home:
         folder = folder.expanduser().resolve()
         return cls(folder, folder / "config.toml")
 
     @classmethod
-    def locate(cls) -> "Home":
+    def locate(cls) -> Home:
         if folder := os.environ.get("CODING_JOBS_HOME"):
             return cls.at(Path(folder))
         return cls.of_platform()
 
     @classmethod
-    def of_platform(cls) -> "Home":
+    def of_platform(cls) -> Home:
         import platformdirs
 
         return cls(

@@ -22,14 +22,14 @@ class HostRule(NamedTuple):
     port: int | None  # None: any
 
     @classmethod
-    def parse(cls, entry: str) -> "HostRule":
+    def parse(cls, entry: str) -> HostRule:
         match = _ENTRY.fullmatch(entry.strip().lower())
         if not match or int(match["port"] or 1) not in range(1, 65536):
             raise ValueError("write a host as example.com, *.example.com or example.com:8443, with no scheme or path")
         return cls((match["name"] or match["v6"]).rstrip("."), int(match["port"]) if match["port"] else None)
 
     @classmethod
-    def of_url(cls, url: str) -> "HostRule | None":
+    def of_url(cls, url: str) -> HostRule | None:
         try:
             parts = urlsplit(url)
             port = parts.port or {"http": 80, "https": 443}.get(parts.scheme.rpartition("+")[2])

@@ -35,11 +35,11 @@ class Link(NamedTuple):
     token: str | None  # None: this machine's own
 
     @classmethod
-    def of(cls, home: Home) -> "Link":
+    def of(cls, home: Home) -> Link:
         """From the environment, else as `join` or `dispatcher` saved it."""
         try:
             link = cls(**json.loads((home.state / LINK_FILE).read_bytes()))
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             link = cls(None, None)
         if url := os.environ.get("CODING_JOBS_URL"):
             url = checked_url(url, "CODING_JOBS_URL")

@@ -42,7 +42,7 @@ class Usage(BaseModel):
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
-    def __add__(self, other: "Usage") -> "Usage":
+    def __add__(self, other: Usage) -> Usage:
         costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
         return Usage(
             input_tokens=self.input_tokens + other.input_tokens,
@@ -56,7 +56,7 @@ class Changes(BaseModel):
     insertions: int = 0
     deletions: int = 0
 
-    def __add__(self, other: "Changes") -> "Changes":
+    def __add__(self, other: Changes) -> Changes:
         return Changes(**{name: value + getattr(other, name) for name, value in self})
 
 
@@ -201,7 +201,7 @@ class Root(BaseModel):
         """A path in this repository, as seen from the top of the workspace."""
         return f"{self.name}/{path}" if self.name else path
 
-    def after(self, move: Move) -> "Root":
+    def after(self, move: Move) -> Root:
         root = self.model_copy(deep=True)
         if root.path == root.repo and root.git_dir == move.old_git_dir:  # the user's own checkout
             root.path = move.repo

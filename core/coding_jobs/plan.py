@@ -73,7 +73,7 @@ class Fitting(BaseModel):
     host_environment: dict[str, str]  # the user's own, for what we run on their behalf, such as git
 
     @classmethod
-    def of(cls, job: Job, launch: Launch, settings: Settings, host_environment: dict[str, str]) -> "Fitting":
+    def of(cls, job: Job, launch: Launch, settings: Settings, host_environment: dict[str, str]) -> Fitting:
         configured = settings.agents.get(job.agent, AgentSettings())
         # A member can give their repository any name.
         tables = [settings, *([] if job.by_member else settings.tables_of(job.repo, host_environment.get("HOME", "~")))]
@@ -106,7 +106,7 @@ class Brief(BaseModel):
     fork_of: str | None = None  # a session that we did not start
 
     @staticmethod
-    def from_settings(settings: Settings) -> "Brief":
+    def from_settings(settings: Settings) -> Brief:
         return Brief(**{name: getattr(settings, name) for name in Brief.model_fields if name in Settings.model_fields})
 
 
@@ -114,5 +114,5 @@ class Plan(Brief, Fitting):
     """A job that travels is stored with its brief alone, and each worker adds its own fitting."""
 
     @classmethod
-    def joined(cls, brief: Brief, fitting: Fitting) -> "Plan":
+    def joined(cls, brief: Brief, fitting: Fitting) -> Plan:
         return cls.model_construct(**dict(brief), **dict(fitting))

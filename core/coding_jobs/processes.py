@@ -17,7 +17,7 @@ class ProcessId(NamedTuple):
     started: float
 
     @classmethod
-    def of(cls, pid: int) -> "ProcessId":
+    def of(cls, pid: int) -> ProcessId:
         return cls(pid, _started(psutil.Process(pid)))
 
     def find(self) -> psutil.Process | None:

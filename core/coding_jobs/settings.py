@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 
@@ -36,7 +36,6 @@ _FROM_VARIABLES = (
 )
 Source = Annotated[Literal["user", "repo"], AnyCase]
 Tool = Literal["delegate", "ask_operator", "read_file", "list_files", "memory_store", "memory_search"]
-_Model = TypeVar("_Model", bound=Strict)
 
 
 def _host(entry: str) -> str:
@@ -169,7 +168,7 @@ class Settings(RepoSettings, Budget, Opened):
 
     @field_validator("agents", "users")
     @classmethod
-    def _names_in_any_case(cls, entries: dict[str, _Model]) -> dict[str, _Model]:
+    def _names_in_any_case[Model](cls, entries: dict[str, Model]) -> dict[str, Model]:
         lowered = {name.lower(): entry for name, entry in entries.items()}
         if len(lowered) < len(entries):
             raise ValueError("two names differ only in letter case")
@@ -181,7 +180,7 @@ class Settings(RepoSettings, Budget, Opened):
     def budget_of(self, user: str) -> Budget:
         return self.users.get(user) or self.users.get("*") or Budget()
 
-    def overlay(self, repo: RepoSettings, environment: Mapping[str, str]) -> "Settings":
+    def overlay(self, repo: RepoSettings, environment: Mapping[str, str]) -> Settings:
         """These settings, overridden by the repository's, overridden by CODING_JOBS_* variables."""
         variables = {
             name: value for name in _FROM_VARIABLES if (value := environment.get(f"CODING_JOBS_{name.upper()}"))
@@ -193,7 +192,7 @@ class Settings(RepoSettings, Budget, Opened):
             raise BadInput(f"{explain(first)}; change or unset CODING_JOBS_{str(first['loc'][0]).upper()}.") from None
 
 
-def _parse(model: type[_Model], text: str, source: object) -> _Model:
+def _parse[Model: Strict](model: type[Model], text: str, source: object) -> Model:
     try:
         values: dict[str, Any] = tomllib.loads(text)
         return model.model_validate(values)

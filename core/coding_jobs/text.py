@@ -56,7 +56,7 @@ def read_user_file(path: Path) -> str | None:
     """A text file that a person saved, or None if there is none."""
     try:
         return path.read_text(encoding="utf-8-sig")
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     except UnicodeDecodeError:
         raise BadInput(f"{path} is not UTF-8 text; save it as UTF-8.") from None

@@ -51,7 +51,7 @@ def _error_in(response: HTTPResponse, log: object) -> CodingJobsError:
     try:
         error = json.load(response)["error"]
         return BY_CODE.get(error["code"], CodingJobsError)(error["message"])
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         kind = Unreachable if response.status in (502, 503, 504) else CodingJobsError  # a proxy in front of it
         return kind(f"The dispatcher failed ({response.status}); the cause is in {log}.")
 

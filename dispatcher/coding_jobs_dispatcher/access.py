@@ -21,7 +21,7 @@ class Caller(NamedTuple):
     repos: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, token: Token) -> "Caller":
+    def of(cls, token: Token) -> Caller:
         return cls(token.user, token.access, token.id, tuple(token.repos))
 
     @property

@@ -20,13 +20,13 @@ class Applicant(NamedTuple):
     travels: bool
 
     @classmethod
-    def of(cls, is_fleet: bool, caller: Caller, submitter: Submitter) -> "Applicant":
+    def of(cls, is_fleet: bool, caller: Caller, submitter: Submitter) -> Applicant:
         if not is_user_name(owner := caller.acting_for(submitter.owner)):
             raise BadInput("The owner is not a user's name; `coding-jobs token list` shows the users.")
         travels = is_fleet or not caller.is_admin or bool(submitter.machine)
         return cls(caller, submitter, owner, not caller.is_admin, travels)
 
-    def following(self, job: Job) -> "Applicant":
+    def following(self, job: Job) -> Applicant:
         """For a job that goes on from `job`. It stays its owner's, and under that owner's rules, whoever asks."""
         if self.is_member and not job.travels:
             raise Forbidden(

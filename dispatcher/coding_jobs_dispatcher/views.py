@@ -34,7 +34,7 @@ class JobPage(BaseModel):
     next: int | None
 
     @classmethod
-    def of(cls, jobs: list[Job], cursor: int | None) -> "JobPage":
+    def of(cls, jobs: list[Job], cursor: int | None) -> JobPage:
         """A page of whole prompts and answers could run to gigabytes, so only the job's own route has those."""
         for job in jobs:
             job.prompt, job.result = shorten(job.prompt, _IN_A_PAGE), job.result and shorten(job.result, _IN_A_PAGE)

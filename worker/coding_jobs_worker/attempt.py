@@ -36,7 +36,7 @@ class Machine:
     vault: Vault
 
     @classmethod
-    def load(cls, worker: str) -> "Machine":
+    def load(cls, worker: str) -> Machine:
         home = Home.locate()
         machine = cls(worker, home, Store(home.redis_url()), Vault(home, for_plans=True))
         machine.warm_up()

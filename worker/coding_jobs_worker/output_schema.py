@@ -29,7 +29,7 @@ def parse_output(answer: str, schema: dict[str, Any]) -> object:
     try:
         value = json.loads(blocks[-1] if blocks else answer)
         json.dumps(value, allow_nan=False)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise ValueError("it is not JSON") from None
     if depth_of(value) > _DEEPEST:
         raise ValueError(f"it is nested more than {_DEEPEST} deep")

@@ -4,14 +4,11 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar
-
-_Value = TypeVar("_Value")
 
 
-async def in_thread(work: Callable[[], _Value]) -> _Value:
+async def in_thread[Value](work: Callable[[], Value]) -> Value:
     """Not the loop's own pool, whose threads the runner would wait for when it ends."""
-    outcome: Future[_Value] = Future()
+    outcome: Future[Value] = Future()
 
     def run() -> None:
         if outcome.set_running_or_notify_cancel():

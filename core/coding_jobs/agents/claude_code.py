@@ -52,7 +52,7 @@ class ClaudeCode:
     install = "npm install -g @anthropic-ai/claude-code"
     login = "claude auth login"
     login_file = ".credentials.json"
-    tested_version = "2.1.358"
+    tested_version = "2.1.361"
     reports_cost = True
     takes_mcp = True
     limits_tools = True

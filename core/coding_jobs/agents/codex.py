@@ -36,7 +36,7 @@ class Codex:
     install = "npm install -g @openai/codex"
     login = "codex login"
     login_file = "auth.json"
-    tested_version = "0.177.4"
+    tested_version = "0.182.0"
     reports_cost = False
     takes_mcp = True
     limits_tools = False

@@ -95,7 +95,7 @@ class OpenCode:
     install = "npm install -g opencode-ai"
     login = "opencode auth login"
     login_file = "auth.json"
-    tested_version = "1.19.5"
+    tested_version = "1.19.6"
     reports_cost = False  # it does for the models whose price it knows, which cannot be told in advance
     takes_mcp = True
     limits_tools = True

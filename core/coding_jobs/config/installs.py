@@ -35,7 +35,7 @@ class Install(NamedTuple):
         """It leaves nothing in the checkout, so no change there can outdate it."""
         return self.tool in ("cargo", "go")
 
-    def for_user(self, environment: Mapping[str, str]) -> "Install":
+    def for_user(self, environment: Mapping[str, str]) -> Install:
         """pip would not know an index that only uv has been told of, and would ask the public one."""
         settings = read_user_file(config_home(environment) / "uv/uv.toml") or ""
         has_index = "index" in settings or any(re.fullmatch(r"UV_\w*INDEX\w*", name) for name in environment)

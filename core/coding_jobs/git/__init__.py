@@ -113,19 +113,19 @@ class Git:
         if work_tree:
             self.argv.append(f"--work-tree={work_tree}")
 
-    def as_user(self) -> "Git":
+    def as_user(self) -> Git:
         """With the user's own identity and ways to log in, for what they land or push."""
         git = copy(self)
         git.environment = {name: value for name, value in self.environment.items() if name not in OUR_IDENTITY}
         git.environment |= {name: value for name, value in os.environ.items() if name.startswith(_PERSONAL)}
         return git
 
-    def with_index(self, index: Path) -> "Git":
+    def with_index(self, index: Path) -> Git:
         git = copy(self)
         git.environment = {**self.environment, "GIT_INDEX_FILE": str(index)}
         return git
 
-    def in_folder(self, folder: Path) -> "Git":
+    def in_folder(self, folder: Path) -> Git:
         git = copy(self)
         git.cwd, git.argv = folder, [*self.argv, f"--work-tree={folder}"]
         return git

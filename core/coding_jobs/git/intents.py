@@ -30,7 +30,7 @@ class Intent:
         self.path = home.intents / f"{subject}.{step}"
 
     @classmethod
-    def all(cls, home: Home, step: Step) -> list["Intent"]:
+    def all(cls, home: Home, step: Step) -> list[Intent]:
         return [cls(home, path.stem, step) for path in home.intents.glob(f"*.{step}")]
 
     @contextmanager

@@ -39,7 +39,7 @@ class Original(NamedTuple):
     settings: GitSettings
 
     @classmethod
-    def read(cls, git: Git, git_dir: Path, admin_dir: Path) -> "Original":
+    def read(cls, git: Git, git_dir: Path, admin_dir: Path) -> Original:
         with git.spawn(*ASK_SETTINGS) as config:  # at the same time, since a job waits for both
             refs = _refs_in(git("show-ref", "--head"))
             settings = GitSettings.parse(os.fsdecode(config.communicate()[0]))
@@ -214,7 +214,7 @@ class PrivateDir(GitFolder):
         if self.loan.start:
             replace_file(self._loan, json.dumps(Loan(checkpoint=checkpoint)).encode())
 
-    def take_over(self, other: "PrivateDir") -> None:
+    def take_over(self, other: PrivateDir) -> None:
         """With what setup has configured there."""
         self.delete()
         if other.folder.exists():

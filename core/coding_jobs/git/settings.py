@@ -26,7 +26,7 @@ class GitSettings(NamedTuple):
     of_repository: Entries
 
     @classmethod
-    def parse(cls, listing: str) -> "GitSettings":
+    def parse(cls, listing: str) -> GitSettings:
         """`listing` is git's answer to ASK_SETTINGS."""
         settings, fields = cls([], []), listing.split("\0")
         for scope, entry in zip(fields[::2], fields[1::2], strict=False):

@@ -166,7 +166,7 @@ class MergeRun:
             landing.run(self._confirm)
             for note in landing.notes:
                 self._warn(note)
-        except (BadInput, NeedsConfirmation):
+        except BadInput, NeedsConfirmation:
             raise
         except (CodingJobsError, OSError) as error:
             failure = {"error": one_line(sentence_for(error), 1000), "at": now()}

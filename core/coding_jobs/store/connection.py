@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib.resources import files
-from typing import Any, TypeVar
+from typing import Any
 
 import redis
 from pydantic_core import to_json
@@ -36,7 +36,6 @@ OUTAGES = (redis.RedisError, OSError)
 _SOURCES = {file.name.removesuffix(".lua"): file.read_text() for file in (files(__package__) / "lua").iterdir()}
 _SHARED = "".join(_SOURCES.pop(name) for name in ("outbox", "job_notices", "prelude"))
 
-_Value = TypeVar("_Value")
 StreamEntries = list[tuple[str, dict[str, str]]]
 
 
@@ -45,7 +44,7 @@ def index_key(name: str, owner: str | None) -> str:
     return f"cj:of:{owner}:{name}" if owner else f"cj:{name}"
 
 
-def patiently(call: Callable[[], _Value]) -> _Value:
+def patiently[Value](call: Callable[[], Value]) -> Value:
     """Waits out an outage, however long. `call` must be safe to repeat."""
     while True:
         with suppress(*OUTAGES):

@@ -71,7 +71,7 @@ class Baseline:
 
     def finish(self, is_setup_good: bool, seconds: float) -> Ready:
         """The included files go, since a job gets them as they are by then."""
-        if not (is_setup_good and all(map(_take_out, self._worktrees, self._included))):
+        if not (is_setup_good and all(map(_take_out, self._worktrees, self._included, strict=True))):
             _undo_setup(self._workspace)
         is_set_up = any(each.set_up_mark.exists() for each in self._worktrees)
         roots = [

@@ -33,9 +33,9 @@ def with_redis_relay(redis_socket: Path) -> type[asyncio.Protocol]:
         _relaying: asyncio.Task[None] | None = None
         _waiting = b""
 
-        def data_received(self, data: bytes) -> None:
+        def data_received(self, data: bytes | memoryview) -> None:
             """A Redis command starts with an asterisk, and no HTTP request does."""
-            self._is_http = self._is_http or not (self._relaying or data.startswith(b"*"))
+            self._is_http = self._is_http or not (self._relaying or data[:1] == b"*")
             if self._is_http:
                 return super().data_received(data)
             self._waiting += data

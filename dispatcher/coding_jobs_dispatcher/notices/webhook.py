@@ -51,5 +51,5 @@ class WebhookSender:
             with answer:
                 seconds = answer.headers.get("Retry-After", "")
                 raise NotDelivered(answer.code, float(seconds) if seconds.isdecimal() else 0) from None
-        except (OSError, HTTPException):
+        except OSError, HTTPException:
             raise NotDelivered(None) from None

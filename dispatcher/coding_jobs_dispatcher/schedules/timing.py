@@ -54,7 +54,7 @@ def _zone(name: str | None) -> str:
 
         try:
             name = get_localzone_name() or "UTC"
-        except (LookupError, ValueError):
+        except LookupError, ValueError:
             raise BadInput("This machine's time zone has no name; give one with --tz.") from None
     zones = {zone.lower(): zone for zone in available_timezones()}
     if zone := zones.get(name.lower()):
@@ -90,7 +90,7 @@ def _moment(text: str, zone: ZoneInfo, now: datetime) -> datetime:
             moment = datetime.fromisoformat(text)
         moment = moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
         shown = moment.astimezone(zone)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise BadInput(f'{text!r} is not a time; write it like "2030-01-31 09:00", 09:00 or +2h.') from None
     if moment <= now:
         raise BadInput(f"{shown:%F %T %Z} is in the past; give --at a later time.")

@@ -23,7 +23,7 @@ _COLOURS = {
 
 
 @lru_cache(256)
-def _lexer(file_name: str, language: str) -> "Lexer | None":
+def _lexer(file_name: str, language: str) -> Lexer | None:
     from pygments.lexers import get_lexer_by_name, get_lexer_for_filename
     from pygments.util import ClassNotFound
 

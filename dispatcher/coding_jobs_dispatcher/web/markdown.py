@@ -14,7 +14,7 @@ _OPENS_ELSEWHERE = {"target": "_blank", "rel": "noopener noreferrer nofollow"}
 
 
 @cache
-def _parser() -> "MarkdownIt":
+def _parser() -> MarkdownIt:
     from markdown_it import MarkdownIt
 
     # With references, one long address could be repeated thousands of times.
@@ -28,7 +28,7 @@ def _link(address: object, children: list[Node]) -> list[Node]:
     return [["a", {"href": address, "title": address, **_OPENS_ELSEWHERE}, *children]]
 
 
-def _convert(node: "SyntaxTreeNode") -> list[Node]:
+def _convert(node: SyntaxTreeNode) -> list[Node]:
     children = [each for child in node.children for each in _convert(child)]
     match node.type:
         case "root" | "inline":

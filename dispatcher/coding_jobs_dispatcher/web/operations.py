@@ -20,13 +20,13 @@ class _Collector:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def collect(self) -> Iterator["Metric"]:
+    def collect(self) -> Iterator[Metric]:
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily
 
-        def gauge(name: str, text: str, value: float) -> "Metric":
+        def gauge(name: str, text: str, value: float) -> Metric:
             return GaugeMetricFamily(f"coding_jobs_{name}", text, value)
 
-        def gauges(name: str, text: str, label: str, values: Mapping[Any, float]) -> "Metric":
+        def gauges(name: str, text: str, label: str, values: Mapping[Any, float]) -> Metric:
             family = GaugeMetricFamily(f"coding_jobs_{name}", text, labels=[label])
             for labelled, value in values.items():
                 family.add_metric([labelled], value)

@@ -44,7 +44,7 @@ def _files() -> _Files:
 
 
 @cache
-def _templates() -> "Environment":
+def _templates() -> Environment:
     from jinja2 import Environment, FileSystemLoader
 
     return Environment(loader=FileSystemLoader(_HERE / "templates"), autoescape=True, trim_blocks=True)

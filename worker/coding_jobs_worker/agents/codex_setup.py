@@ -46,7 +46,7 @@ def _forbidding_rules(found: DenyRules) -> Iterator[str]:
                 if "decision" in words and ast.literal_eval(words["decision"]) == "forbidden":
                     values = (f"{name}={ast.literal_eval(value)!r}" for name, value in words.items())
                     yield f"{ast.unparse(call.func)}({', '.join([*map(ast.unparse, call.args), *values])})"
-        except (SyntaxError, ValueError):
+        except SyntaxError, ValueError:
             raise Refused(
                 f"Without a sandbox the forbidden rules in {found.file} cannot be told from those that allow; "
                 "write them with plain values, or install the sandbox."

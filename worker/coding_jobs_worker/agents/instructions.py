@@ -130,7 +130,7 @@ class Instructions:
         self, path: Path, title: str, within: Path | None, project: Project | None = None, depth: int = 0
     ) -> Iterator[str]:
         """A file and its `@path` imports. We read unconfined, so a repository's links and imports must stay in it."""
-        with suppress(OSError, RuntimeError):
+        with suppress(OSError):
             real = path.resolve()
             if real in self._seen or not real.is_file() or (within and not real.is_relative_to(within)):
                 return

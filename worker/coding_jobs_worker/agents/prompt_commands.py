@@ -37,7 +37,7 @@ def expanded(prompt: str, known: Skills) -> str:
     elif (file := known.commands[name]).suffix == ".toml":
         try:
             body = str(tomllib.loads(_text(file))["prompt"])
-        except (tomllib.TOMLDecodeError, KeyError):
+        except tomllib.TOMLDecodeError, KeyError:
             raise Refused(f"The command in {file} has no prompt, or is not valid TOML; fix it.") from None
     else:
         body = _FRONT_MATTER.sub("", _text(file))

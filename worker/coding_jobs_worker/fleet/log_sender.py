@@ -35,9 +35,9 @@ class LogSender:
                     lines, last = self._next_part(accepted)
                     self._transport.request("POST", f"/jobs/{self._job_id}/log", lines)
                     self._sent = last
-            except (Unreachable, Full):
+            except Unreachable, Full:
                 raise
-            except (CodingJobsError, OSError):
+            except CodingJobsError, OSError:
                 time.sleep(1)
 
     def _next_part(self, accepted: int) -> tuple[bytes, int]:
@@ -52,6 +52,6 @@ class LogSender:
         while self._recorder.wait_for_backlog(self._sent, _BACKLOG):
             try:
                 self.catch_up()
-            except (Unreachable, Full):
+            except Unreachable, Full:
                 time.sleep(0.3)
             time.sleep(0.05)

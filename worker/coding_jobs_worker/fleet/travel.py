@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from os import fsencode
-from typing import IO, TypeVar
+from typing import IO
 from zlib import crc32
 
 from redis import RedisError
@@ -31,15 +31,14 @@ from coding_jobs_worker.recorder import Recorder
 from coding_jobs_worker.sessions import pack_session, unpack_session
 from coding_jobs_worker.verdict import LOST, Stop
 
-_Value = TypeVar("_Value")
 _RECORD_PATIENCE = 5
 
 
-def until_answered(call: Callable[[], _Value], give_up: Callable[[], bool] = lambda: False) -> _Value:
+def until_answered[Value](call: Callable[[], Value], give_up: Callable[[], bool] = lambda: False) -> Value:
     while True:
         try:
             return call()
-        except (Unreachable, RedisError):
+        except Unreachable, RedisError:
             if give_up():
                 raise
             time.sleep(0.3)
@@ -166,10 +165,10 @@ class Travel:
         elif self._lock:
             unsent_mark(self._home, self._job.worktree_id).unlink(missing_ok=True)
 
-    def _transfer(self, call: Callable[[], _Value], give_up: Callable[[], bool] = lambda: False) -> _Value:
+    def _transfer[Value](self, call: Callable[[], Value], give_up: Callable[[], bool] = lambda: False) -> Value:
         """It also waits for room on the dispatcher's disk."""
 
-        def attempt() -> _Value:
+        def attempt[Value]() -> Value:
             try:
                 try:
                     return call()

@@ -67,7 +67,7 @@ class JobSandbox:
         progress: Progress,
         project: Project,
         job: Job | None = None,
-        control: "Control | None" = None,
+        control: Control | None = None,
         folder: Path | None = None,
     ) -> None:
         """Only the agent has `control`. A check may have a `job` that stands in for the running one, and a `folder`."""

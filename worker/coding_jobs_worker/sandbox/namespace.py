@@ -1,7 +1,6 @@
 """Linux only: sockets that belong to a job's network namespace and are used from outside it."""
 
 import asyncio
-import ctypes
 import fcntl
 import os
 import socket
@@ -11,7 +10,6 @@ from collections.abc import Callable
 
 _NS_GET_USERNS = 0xB701
 _IP_FREEBIND = 15  # the namespace's loopback device may not be up yet
-_libc = ctypes.CDLL(None)
 
 
 def listen_inside(pid: int, ports: list[int]) -> list[socket.socket]:
@@ -48,8 +46,8 @@ def _made_inside(pid: int, make: Callable[[], list[socket.socket]], count: int) 
 
 def _enter_network_of(pid: int) -> None:
     network = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
-    if _libc.setns(fcntl.ioctl(network, _NS_GET_USERNS), 0) or _libc.setns(network, 0):
-        raise OSError("setns failed")
+    os.setns(fcntl.ioctl(network, _NS_GET_USERNS))
+    os.setns(network)
 
 
 def _listen(port: int) -> socket.socket:

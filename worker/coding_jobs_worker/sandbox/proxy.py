@@ -40,7 +40,7 @@ def basic_login(user: str, password: str) -> str:
 async def resolve(host: str, port: int) -> list[str]:
     try:
         found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         return []  # the user's own proxy may still know the name
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 

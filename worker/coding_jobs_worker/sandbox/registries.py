@@ -64,7 +64,7 @@ class Project(NamedTuple):
     hook_repositories: set[str]  # of pre-commit
 
     @classmethod
-    def empty(cls) -> "Project":
+    def empty(cls) -> Project:
         return cls(set(), set(), set(), set(), set())
 
 

@@ -41,7 +41,7 @@ class Order(BaseModel):
     plan: Plan
 
     @classmethod
-    def like(cls, job: Job, plan: Plan) -> "Order":
+    def like(cls, job: Job, plan: Plan) -> Order:
         """With nothing of the task, and none of the agent's credentials."""
         kept = job.model_dump(include={"id", "first_id", "worktree_id", "agent", "owner", "sandbox", "travels"})
         kept |= job.model_dump(include={"by_member", "env"})

@@ -29,7 +29,7 @@ class Code:
     async def send(self) -> list[Json]:
         """The files as they are now. Returns them as the sources of a job."""
         roots = self._saved()
-        return await self._peer.call(lambda: list(map(self._send, roots, tips(roots))))
+        return await self._peer.call(lambda: list(map(self._send, roots, tips(roots), strict=True)))
 
     async def hand_over(self, theirs: Job) -> None:
         """Has the peer go on from the files as they are here, where a person may have edited them."""
@@ -46,7 +46,7 @@ class Code:
         commits = tips(theirs.roots)
         if not all(re.fullmatch(r"[0-9a-f]{40,64}", commit) for commit in commits):
             raise Refused(f"The peer names no commit as the result of {theirs.id}; look at that job there.")
-        await self._peer.call(lambda: list(map(self._fetch, self._workspace.roots, commits)))
+        await self._peer.call(lambda: list(map(self._fetch, self._workspace.roots, commits, strict=True)))
         for root, commit in zip(self._saved(), commits, strict=True):
             self._take(root, commit)
 

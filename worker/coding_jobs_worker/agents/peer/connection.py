@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
 from coding_jobs.api import Api
 from coding_jobs.durations import format_duration
@@ -15,7 +14,6 @@ from coding_jobs.transport import Transport
 from coding_jobs_worker.progress import Progress
 from coding_jobs_worker.threads import in_thread
 
-_Value = TypeVar("_Value")
 _RETRY_PAUSE = 0.5
 
 
@@ -31,14 +29,14 @@ class Connection:
         setting = f"peer under [agents.{self.name}] in config.toml"
         try:
             return str((await in_thread(self.api.me))["user"])
-        except (Unreachable, OSError):
+        except Unreachable, OSError:
             raise Unreachable(f"The peer {self.url} does not answer; check that it runs, and {setting}.") from None
         except Refused:
             raise
-        except (CodingJobsError, ValueError, LookupError, TypeError):
+        except CodingJobsError, ValueError, LookupError, TypeError:
             raise Refused(f"{self.url} does not answer as a dispatcher would; check {setting}.") from None
 
-    async def call(self, work: Callable[[], _Value]) -> _Value:
+    async def call[Value](self, work: Callable[[], Value]) -> Value:
         """`work` must be safe to repeat. Gives up once the peer has been silent for as long as the job may run."""
         while True:
             try:

@@ -148,5 +148,5 @@ def stop_abandoned_turn(home: Home, plan: Plan, progress: Progress) -> None:
 
     try:
         asyncio.run(asyncio.wait_for(stop(), _STOP_SECONDS))
-    except (CodingJobsError, OSError, ValueError):
+    except CodingJobsError, OSError, ValueError:
         _warn_of_open_turn(progress, peer)

@@ -71,7 +71,7 @@ class OpenCodeSession(SessionFiles):
     def place(self, files: dict[str, bytes], folder: Folder, worktree: Path) -> None:
         try:
             content = for_import(json.loads(files[_TRANSCRIPT])["messages"], self.id)
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             raise ValueError("its messages are malformed") from None
         self.discard(folder)
         folder.write(self.arrival, content)
