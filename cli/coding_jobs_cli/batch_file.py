@@ -10,6 +10,8 @@ from coding_jobs.sources import RESOLVED_OPTIONS
 from coding_jobs.spec import MAX_BATCH, BatchEntry
 from coding_jobs.text import fix_for_line, one_line
 from coding_jobs.validation import did_you_mean
+lazy from coding_jobs_cli.batch_markdown import read_markdown
+lazy from coding_jobs_cli.batch_yaml import read_yaml
 
 _OPTIONS = {*BatchEntry.model_fields, *RESOLVED_OPTIONS} - {"submitter"}
 _LISTS = ("after", "env", "root", "notify")
@@ -39,8 +41,6 @@ def _json(text: str, number: int, name: str) -> object:
 
 
 def _markdown(text: str, name: str) -> list[str]:
-    from coding_jobs_cli.batch_markdown import read_markdown
-
     return read_markdown(text, name)
 
 
@@ -55,8 +55,6 @@ def _document(text: str, ending: str, name: str) -> object:
     if ending in (".md", ".markdown") and not looks_like_yaml and first != "jobs:":
         return _markdown(text, name)
     if ending in (".yaml", ".yml") or first in ("---", "jobs:") or first.startswith("defaults:"):
-        from coding_jobs_cli.batch_yaml import read_yaml
-
         return read_yaml(text, name)
     if first == "{" or (ending in (".json", ".jsonl", ".ndjson") and first.startswith("[")):
         return _json(text, 1, name)

@@ -8,6 +8,10 @@ from contextlib import contextmanager, nullcontext
 from datetime import datetime
 from typing import TextIO
 
+lazy from rich.console import Console
+lazy from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
+lazy from rich.text import Text
+
 from coding_jobs.api import Api, Json
 from coding_jobs.durations import format_duration
 from coding_jobs.errors import WaitTimeout
@@ -24,8 +28,6 @@ class _Activity:
         self._since = time.monotonic()
 
     def __rich__(self) -> object:
-        from rich.text import Text
-
         return Text(f"{self.label} · {format_duration(max(time.monotonic() - self._since, 1))}", style="dim")
 
 
@@ -34,8 +36,6 @@ def spinner(label: str, stream: TextIO) -> Iterator[None]:
     if not stream.isatty():
         yield
         return
-    from rich.console import Console
-
     with Console(file=stream).status(_Activity(label)):  # type: ignore[arg-type]
         yield
 
@@ -48,9 +48,6 @@ def wait_for_all(api: Api, job_ids: list[str], deadline: float | None = None) ->
             api.wait_for(pending[-1], deadline)  # the last one submitted is likely to end last
             pending = api.unfinished(pending)
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
-
     columns = (SpinnerColumn(), "waiting", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("", total=len(job_ids))
@@ -69,8 +66,6 @@ def show_events(
 ) -> None:
     status = None
     if stream.isatty():
-        from rich.console import Console
-
         status = Console(file=stream).status(_Activity(label))  # type: ignore[arg-type]
     with status or nullcontext():
         for event in (event for event in events if event["text"] or event["kind"] == "output"):
@@ -87,8 +82,6 @@ def show_events(
 
 
 def _styled(event: Json) -> object:
-    from rich.text import Text
-
     style = _STYLES.get(event["kind"], "")
     if event["kind"] == "status":
         style = f"bold {STATUS_COLOURS.get(event['data']['status'], 'red')}"

@@ -21,6 +21,9 @@ from coding_jobs.home import Home
 from coding_jobs.link import is_run_by_hand
 from coding_jobs.transport import Transport
 from coding_jobs_cli.output import tell
+lazy from coding_jobs.landing.interrupted import recover_all
+lazy from coding_jobs.processes import ProcessId
+lazy from coding_jobs_cli.redis_server import configure_redis
 
 SERVICES = ("redis", "dispatcher", "worker")
 _START_PATIENCE = 60
@@ -99,16 +102,12 @@ class LocalStack:
             time.sleep(0.01)
         if not self.record()["processes"]:
             return
-        from coding_jobs.processes import ProcessId
-
         for name in ("supervisor", *reversed(SERVICES)):
             if known := self.record()["processes"].get(name):
                 ProcessId(*known).end()
         self.record_file.unlink()
 
     def _spawn_supervisor(self, services: Sequence[str]) -> subprocess.Popen[bytes]:
-        from coding_jobs_cli.redis_server import configure_redis
-
         redis_argv = configure_redis(self.home)
         # A setting given to this one command must not become the default for all later ones.
         environment = {
@@ -168,8 +167,6 @@ def connect() -> Api:
     api = Api.over(transport, tell)
     intents = (intent for step in ("scratch", "folder") for intent in Intent.all(stack.home, step))
     if Intent.all(stack.home, "merge") or any(intent.is_of_a_task and intent.was_interrupted() for intent in intents):
-        from coding_jobs.landing.interrupted import recover_all
-
         recover_all(api, stack.home)
     return api
 

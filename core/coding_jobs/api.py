@@ -11,6 +11,8 @@ from coding_jobs.roles.files import repository_role_files
 from coding_jobs.sources import RESOLVED_OPTIONS, Sources
 from coding_jobs.states import ENDINGS
 from coding_jobs.transport import Transport
+lazy from coding_jobs.exchange.client import FleetApi
+lazy from coding_jobs.trust import token_id
 
 Json = dict[str, Any]
 _PAGE, _IDS_IN_A_URL = 500, 200
@@ -52,8 +54,6 @@ class Api:
         """The kind that fits the dispatcher."""
         if transport.link.is_own_stack:
             return Api(transport, report)
-        from coding_jobs.exchange.client import FleetApi
-
         return FleetApi(transport, report)
 
     def _submitter(self, jobs: Sequence[tuple[Mapping[str, object], Sources | None]]) -> Json:
@@ -209,8 +209,6 @@ class Api:
         return list(self.transport.request("GET", "/tokens"))
 
     def revoke_tokens(self, named: str) -> list[Json]:
-        from coding_jobs.trust import token_id
-
         named = token_id(named.strip()) if named.strip().startswith("cjt_") else named  # a token must not be in a URL
         return list(self.transport.request("DELETE", _named("tokens", named)))
 

@@ -4,11 +4,18 @@ import os
 import re
 from pathlib import Path
 from typing import NamedTuple
+lazy import shutil
+lazy import tempfile
 
 from coding_jobs.config.packages import REPO_SETTINGS_FILE, has_lock_file, packages_around
 from coding_jobs.errors import BadInput
 from coding_jobs.git import ASK_COMMON_DIR, Git, GitError
 from coding_jobs.text import read_user_file
+lazy from coding_jobs.confinement.secrets import looks_like_key_file
+lazy from coding_jobs.git.encrypted import Encryption
+lazy from coding_jobs.workspace.combining import name_files
+lazy from coding_jobs.workspace.loose_files import INCLUDE_FILE, named_to_include
+lazy from coding_jobs.workspace.staging import in_dependency_folders, stage
 
 _MOST_NAMED = 30
 
@@ -77,15 +84,6 @@ class Checkout(NamedTuple):
 
     def snapshot(self) -> tuple[str, list[str]]:
         """A commit of the files as the user sees them, and notes on the new files that it takes and leaves."""
-        import shutil
-        import tempfile
-
-        from coding_jobs.confinement.secrets import looks_like_key_file
-        from coding_jobs.git.encrypted import Encryption
-        from coding_jobs.workspace.combining import name_files
-        from coding_jobs.workspace.loose_files import INCLUDE_FILE, named_to_include
-        from coding_jobs.workspace.staging import in_dependency_folders, stage
-
         with tempfile.TemporaryDirectory() as folder:
             git = Git(self.repo).with_index(Path(folder, "index"))
             if (self.own_git_dir / "index").exists():

@@ -7,6 +7,10 @@ import zlib
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+lazy import hashlib
+lazy from urllib.parse import quote
+
+lazy import platformdirs
 
 from coding_jobs.errors import Refused
 
@@ -50,8 +54,6 @@ class Home:
 
     @classmethod
     def of_platform(cls) -> Home:
-        import platformdirs
-
         return cls(
             platformdirs.user_data_path("coding-jobs").resolve(),
             platformdirs.user_config_path("coding-jobs").resolve() / "config.toml",
@@ -101,8 +103,6 @@ class Home:
 
     def cache_of(self, owner: str, git_dir: str, is_strict: bool = False) -> Path:
         """Under strict another, since that of auto has links to the user's caches, which strict does not show."""
-        import hashlib
-
         return self.caches / hashlib.sha256(os.fsencode(f"{owner}:{git_dir}{':strict' * is_strict}")).hexdigest()[:16]
 
     def create(self) -> None:
@@ -140,8 +140,6 @@ class Home:
 
     def redis_url(self) -> str:
         """The one in the environment, else the one that a dispatcher gave this machine, else the private server's."""
-        from urllib.parse import quote
-
         if url := os.environ.get("CODING_JOBS_REDIS_URL", "").strip():
             return url.replace("valkey", "redis", 1) if url.startswith("valkey") else url
         if (self.state / GIVEN_REDIS_URL).exists():

@@ -10,6 +10,7 @@ from coding_jobs.checkout import Checkout, checked_out_at, inspect_checkout, is_
 from coding_jobs.errors import BadInput
 from coding_jobs.git import Git
 from coding_jobs.home import Home
+lazy from coding_jobs.exchange.urls import check_out_url
 
 # The client alone acts on these; the dispatcher gets `sources` instead.
 RESOLVED_OPTIONS = ("repo", "base", "root", "dirty")
@@ -93,8 +94,6 @@ class Sources:
     def _inspect(self, place: str) -> Checkout:
         if not is_url(place):
             return inspect_checkout(_path(place), self._options.get("base"))
-        from coding_jobs.exchange.urls import check_out_url
-
         return check_out_url(Home.locate(), place, self._options.get("base"), self._report)
 
     def _describe(self, name: str | None, checkout: Checkout) -> dict[str, Any]:

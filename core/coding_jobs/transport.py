@@ -17,6 +17,7 @@ from urllib.parse import urlencode, urlsplit
 from coding_jobs.errors import BY_CODE, CodingJobsError, Refused, Unreachable, WaitTimeout
 from coding_jobs.home import Home
 from coding_jobs.link import Link
+lazy from coding_jobs.trust import tls_context
 
 _SILENCE_SECONDS = 30.0  # the dispatcher pings a quiet stream more often than this
 _ANSWER_SECONDS = 120.0  # the largest batch takes a fraction of this
@@ -128,8 +129,6 @@ class Transport:
 
     @cached_property
     def _tls(self) -> SSLContext:
-        from coding_jobs.trust import tls_context
-
         return tls_context(self.home, self.link)
 
     def _connection(self, timeout: float) -> HTTPConnection:

@@ -6,6 +6,9 @@ import ssl
 from pathlib import Path
 from urllib.parse import urlsplit
 
+lazy from cryptography import x509
+lazy from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
 from coding_jobs.errors import Refused
 from coding_jobs.home import Home
 from coding_jobs.link import Link
@@ -38,9 +41,6 @@ def pinned_certificate(home: Home, link: Link) -> Path | None:
         return None
     path = home.state / f"dispatcher-{pin[1]}.pem"
     if not path.exists():
-        from cryptography import x509
-        from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
-
         shown = ssl.get_server_certificate((address.hostname or "", address.port or 443), timeout=_HANDSHAKE_SECONDS)
         if _fingerprint(shown) != pin[1]:
             raise Refused(

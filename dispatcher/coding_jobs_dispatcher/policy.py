@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any, get_args
 
+lazy from jsonschema import SchemaError, validators
+
 from coding_jobs.agents import CLIS
 from coding_jobs.confinement.choice import floor_of
 from coding_jobs.durations import format_duration
@@ -91,8 +93,6 @@ def check_budget(agent: str, max_cost: float | None, max_tokens: int | None, set
 
 
 def check_output_schema(schema: dict[str, Any]) -> None:
-    from jsonschema import SchemaError, validators
-
     if len(json.dumps(schema)) > _MAX_SCHEMA_BYTES:
         raise BadInput("The output schema is over the limit of 100 kB; ask for a simpler answer.")
     if depth_of(schema) > _DEEPEST_SCHEMA:

@@ -4,6 +4,8 @@ import os
 import re
 from typing import Any
 
+lazy import tomlkit
+
 from coding_jobs.config.monorepo import settings_in
 from coding_jobs.errors import BadInput
 from coding_jobs.exchange.places import repository_id
@@ -18,8 +20,6 @@ def settings_text(source: Source) -> str:
     """The repository's, overridden by its packages'."""
     if not source.packages:
         return source.settings
-    import tomlkit
-
     return tomlkit.dumps(settings_in(source.settings, source.packages).values)
 
 

@@ -27,6 +27,7 @@ from coding_jobs_worker.errands.desk import ErrandDesk
 from coding_jobs_worker.fleet.advert import Advertiser
 from coding_jobs_worker.watcher import Watcher
 from coding_jobs_worker.zygote_client import Zygote
+lazy from coding_jobs_worker.fleet.tidying import Tidier
 
 _PROGRESS_SECONDS = 1
 _STARTING = {"problem": "It is starting."}
@@ -59,8 +60,6 @@ class CeleryWorker:
 
     def join_fleet(self, slots: int | None) -> None:
         """Without `slots` it keeps those that it was scaled to."""
-        from coding_jobs_worker.fleet.tidying import Tidier
-
         usual = load_settings(self._home.config_file).overlay(RepoSettings(), os.environ).max_concurrent
         if not patiently(
             partial(self._store.heartbeat, self._name, self._advertiser.current().model_copy(update=_STARTING))

@@ -4,6 +4,10 @@ import json
 import re
 from typing import Any
 
+lazy from jsonschema import exceptions, validators
+lazy from referencing import Registry
+lazy from referencing.exceptions import Unresolvable
+
 from coding_jobs.text import one_line
 from coding_jobs.validation import depth_of
 from coding_jobs_worker.verdict import MAX_RESULT_CHARACTERS
@@ -19,10 +23,6 @@ def demand(schema: dict[str, Any]) -> str:
 def parse_output(answer: str, schema: dict[str, Any]) -> object:
     """Raises ValueError with a clause that says what is wrong."""
     # Imported here because that takes longer than the rest of a job's start.
-    from jsonschema import exceptions, validators
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-
     if len(answer) > MAX_RESULT_CHARACTERS:
         raise ValueError(f"it is over {MAX_RESULT_CHARACTERS:,} characters long")
     blocks = _FENCED.findall(answer)

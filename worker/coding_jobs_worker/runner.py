@@ -48,6 +48,7 @@ from coding_jobs_worker.suspension import hold_for
 from coding_jobs_worker.user_login import users_login
 from coding_jobs_worker.verdict import CANCELLED, MAX_RESULT_CHARACTERS, Stop, Verdict, failure
 from coding_jobs_worker.waiting import first_of
+lazy from coding_jobs_worker.tools.server import serve_tools  # the MCP SDK takes 0.4 s and 30 MB to load
 
 _RUNNER_DIED = Verdict("orphaned", "runner_died", "The job's runner was killed, or the machine restarted.")
 
@@ -190,8 +191,6 @@ class Runner:
                 if self._plan.launch.driver == PEER_DRIVER:
                     return await PeerPhase(self._home, assignment).run()
                 if self._job.tools:
-                    from coding_jobs_worker.tools.server import serve_tools  # the MCP SDK takes 0.4 s and 30 MB to load
-
                     await alongside.enter_async_context(serve_tools(self._home, self._store, assignment))
                 return await AgentPhase(assignment, self._tree).run()
 

@@ -14,6 +14,7 @@ from coding_jobs_cli.chat.wake import is_told_by
 from coding_jobs_cli.output import say, tell
 from coding_jobs_cli.render import request_text
 from coding_jobs_cli.stack import connect
+lazy from coding_jobs_cli.chat.server import build_server
 
 
 def _refuse_inside_a_job(command: str) -> None:
@@ -23,8 +24,6 @@ def _refuse_inside_a_job(command: str) -> None:
 
 def mcp() -> None:
     _refuse_inside_a_job("the MCP server")
-    from coding_jobs_cli.chat.server import build_server
-
     build_server().run()
     os._exit(0)  # a call that is still following a job must not keep us here once the client has gone
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+lazy import tomlkit
 
 from coding_jobs.agents import CLIS, find_program
 from coding_jobs.errors import BadInput, Refused
@@ -44,8 +45,6 @@ def _register(agent: str, program: str) -> None:
 @contextmanager
 def _keeping_users_settings(config: Path) -> Iterator[None]:
     """`codex mcp add` replaces the whole entry, with the env_vars and timeouts that the user has put there."""
-    import tomlkit
-
     before = read_user_file(config) or ""
     yield
     if earlier := tomlkit.parse(before).unwrap().get("mcp_servers", {}).get(CHAT_SERVER):

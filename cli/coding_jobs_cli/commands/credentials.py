@@ -20,6 +20,11 @@ from coding_jobs_cli.output import hint, say, say_json, tell
 from coding_jobs_cli.prompts import read_secret, read_standard_input
 from coding_jobs_cli.render import local_time, table
 from coding_jobs_cli.stack import connect
+lazy from coding_jobs.agents import CLIS, find_program
+lazy from coding_jobs.agents.environment import agent_environment
+lazy from coding_jobs.agents.own_login import OWN_LOGINS, at_home, login_path
+lazy from coding_jobs.json_settings import read_json_settings
+lazy from coding_jobs.settings import load_settings
 
 app = typer.Typer(no_args_is_help=True)
 Name = Annotated[str, typer.Argument(metavar="NAME", help="For an agent's key, the agent's name.")]
@@ -64,12 +69,6 @@ def remove(name: Name, shared: Shared = False, as_json: AsJson = False) -> None:
 
 def _log_in_with_cli(agent: str, arguments: list[str], token: str | None) -> Json:
     """In a HOME of its own: a copy of the login that you use here would log one of the two out."""
-    from coding_jobs.agents import CLIS, find_program
-    from coding_jobs.agents.environment import agent_environment
-    from coding_jobs.agents.own_login import at_home, login_path
-    from coding_jobs.json_settings import read_json_settings
-    from coding_jobs.settings import load_settings
-
     cli, home = CLIS[agent], Home.locate()
     if not (program := find_program(agent, load_settings(home.config_file), os.environ)):
         raise Refused(f"{agent} is not installed here; install it with `{cli.install}`.")
@@ -87,8 +86,6 @@ def _log_in_with_cli(agent: str, arguments: list[str], token: str | None) -> Jso
 
 
 def _get_login(agent: str, arguments: list[str]) -> Json:
-    from coding_jobs.agents.own_login import OWN_LOGINS
-
     if not (kind := OWN_LOGINS.get(agent)):
         if not (token := read_secret("Token")):
             raise BadInput(

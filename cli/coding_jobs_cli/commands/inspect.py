@@ -11,6 +11,7 @@ from coding_jobs_cli.output import hint, say_json
 from coding_jobs_cli.render import candidate_table, job_table
 from coding_jobs_cli.stack import connect
 from coding_jobs_cli.tree import as_tree
+lazy from coding_jobs.landing.review_table import as_it_stands
 
 
 def list_jobs(
@@ -34,8 +35,6 @@ def _what_would_land(api: Api, job: Json) -> Json:
         return {}
     if api.worktree(job["id"])["id"] != job["id"]:
         return {}
-    from coding_jobs.landing.review_table import as_it_stands
-
     return as_it_stands(api, api.transport.home, job)
 
 

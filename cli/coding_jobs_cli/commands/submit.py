@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+lazy from pydantic import ValidationError
 
 from coding_jobs.api import Api, Json
 from coding_jobs.errors import BadInput
@@ -18,6 +19,16 @@ from coding_jobs_cli.arguments import AsJson, JobId
 from coding_jobs_cli.output import hint, say, say_json, tell
 from coding_jobs_cli.prompts import read_standard_input
 from coding_jobs_cli.stack import connect
+lazy from coding_jobs.exchange.places import localize
+lazy from coding_jobs.landing.results import follow_repository, require_repository
+lazy from coding_jobs.models import Job
+lazy from coding_jobs.ranking import ranked
+lazy from coding_jobs.spec import BatchEntry
+lazy from coding_jobs.validation import explain
+lazy from coding_jobs_cli.asking import ask_on_terminal
+lazy from coding_jobs_cli.batch_file import parse_batch
+lazy from coding_jobs_cli.live import show_events, wait_for_all
+lazy from coding_jobs_cli.render import candidate_table, outcome
 
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM)
 
@@ -70,11 +81,6 @@ def start_or_run(
 
 
 def _attend(api: Api, options: Json, sources: Sources, as_json: bool) -> int:
-    from coding_jobs.ranking import ranked
-    from coding_jobs_cli.asking import ask_on_terminal
-    from coding_jobs_cli.live import show_events, wait_for_all
-    from coding_jobs_cli.render import candidate_table, outcome
-
     # An interrupt during the request waits for the job's id, or the job would run on unseen.
     signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTS)
     for number in _INTERRUPTS:
@@ -111,10 +117,6 @@ def _attend(api: Api, options: Json, sources: Sources, as_json: bool) -> int:
 
 def _follow_repository(api: Api, shown: Json) -> None:
     """A worker can look only near its old place."""
-    from coding_jobs.exchange.places import localize
-    from coding_jobs.landing.results import follow_repository, require_repository
-    from coding_jobs.models import Job
-
     follow_repository(api, job := localize(Job.model_validate(shown), api.transport.home))
     for root in job.roots if api.transport.link.is_own_stack and not job.travels else []:
         require_repository(job, root)
@@ -147,8 +149,6 @@ def batch(
     as_json: AsJson = False,
     **given: object,
 ) -> None:
-    from coding_jobs_cli.batch_file import parse_batch
-
     if (text := read_standard_input() if file == Path("-") else read_user_file(file)) is None:
         raise BadInput(f"There is no file {file}; check the path.")
     defaults, known = o.for_the_api(given), {}
@@ -181,11 +181,6 @@ def batch(
 
 
 def _require_valid(options: Json) -> None:
-    from pydantic import ValidationError
-
-    from coding_jobs.spec import BatchEntry
-    from coding_jobs.validation import explain
-
     try:
         BatchEntry.model_validate({name: value for name, value in options.items() if name not in RESOLVED_OPTIONS})
     except ValidationError as error:

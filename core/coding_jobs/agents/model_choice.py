@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+lazy import tomlkit
+
 from coding_jobs.agents.codex import read_codex_config
 from coding_jobs.agents.environment import agent_environment, without_logins
 from coding_jobs.agents.opencode import users_settings
@@ -26,8 +28,6 @@ def _only(settings: Mapping[str, Any], *names: str) -> dict[str, Any]:
 
 
 def _codex(folder: Path, has_key: bool) -> str:
-    import tomlkit
-
     config = read_codex_config(folder)
     kept, name = _only(config, *_CODEX), config.get("model_provider")
     provider = _only(config.get("model_providers", {}).get(name, {}), *_CODEX_PROVIDER)

@@ -8,6 +8,9 @@ from coding_jobs.deny_rules import all_deny_rules
 from coding_jobs.errors import CodingJobsError
 from coding_jobs.roles.files import user_role_files
 from coding_jobs.sources import Sources
+lazy from coding_jobs.exchange.remote import Remote
+lazy from coding_jobs.exchange.sending import send_sources
+lazy from coding_jobs.landing.results import bring_back, hold
 
 
 def _has_branch(job: Json) -> bool:
@@ -29,9 +32,6 @@ class FleetApi(Api):
         }
         for options, sources in jobs:
             if sources and sources.checkouts:
-                from coding_jobs.exchange.remote import Remote
-                from coding_jobs.exchange.sending import send_sources
-
                 send_sources(Remote(self.transport, self.acts_for, self.report), sources, options)
             if isinstance(worktree := options.get("worktree"), str):
                 self._catch_up(self.worktree(worktree))
@@ -64,8 +64,6 @@ class FleetApi(Api):
 
     def _brought_back(self, job: Json) -> Json:
         if self._is_from_here(job) and (job["holder"] != self.transport.home.machine_id or job["late_commits"]):
-            from coding_jobs.landing.results import bring_back
-
             try:
                 job["warnings"] += bring_back(self, job)
             except (CodingJobsError, OSError) as error:
@@ -76,7 +74,5 @@ class FleetApi(Api):
     def _catch_up(self, job: Json) -> None:
         """What the user has added here since a job ended must reach the next one, wherever that runs."""
         if self._is_from_here(job) or (_has_branch(job) and job["holder"] == self.transport.home.machine_id):
-            from coding_jobs.landing.results import hold
-
             with hold(self, self.transport.home, job["worktree_id"]) as (result, _):
                 result.save()

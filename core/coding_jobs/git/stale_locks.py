@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+lazy import psutil
+
 _LONGEST_ORDINARY_USE = 1.0  # seconds; only a git that waits for its user holds a lock for longer
 SHARED_LOCKS = ("packed-refs.lock", "packed-refs.new", "config.lock", "reftable/tables.list.lock")
 
 
 def _is_git_at_work(folder: str) -> bool:
-    import psutil
-
     for process in psutil.process_iter(["name", "cwd"]):
         if process.info["name"] == "git" and process.info["cwd"] == folder:
             return True

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ValidationError
+lazy import yaml
 
 from coding_jobs.errors import BadInput
 from coding_jobs.roles.files import UNREADABLE, read_role_files
@@ -70,8 +71,6 @@ class Roles(NamedTuple):
 
 
 def _front_matter(text: str, is_claudes: bool) -> dict[str, Any]:
-    import yaml
-
     try:
         fields = yaml.safe_load(text) or {}
     except yaml.YAMLError as error:

@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
+lazy from cryptography import x509
+lazy from cryptography.hazmat.primitives import hashes, serialization
+lazy from cryptography.hazmat.primitives.asymmetric import ec
 
 from coding_jobs.errors import Refused
 from coding_jobs.home import Home
@@ -22,10 +25,6 @@ _CERTIFICATE_START = "-----BEGIN CERTIFICATE-----"
 
 def _make_certificate() -> str:
     """With its key. Clients know it by its fingerprint, so it names no host, and lasts."""
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.asymmetric import ec
-
     key, today = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "coding-jobs dispatcher")])
     certificate = (

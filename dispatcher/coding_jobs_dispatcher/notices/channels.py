@@ -8,6 +8,8 @@ from coding_jobs.models import Job
 from coding_jobs.settings import ChannelSettings, Settings, expand, references_in
 from coding_jobs.validation import did_you_mean
 from coding_jobs_dispatcher.notices.sender import Sender
+lazy from coding_jobs_dispatcher.notices.chats import ChatSender
+lazy from coding_jobs_dispatcher.notices.webhook import WebhookSender
 
 Secrets = Callable[[str], str | None]  # the operator's, by name
 
@@ -32,11 +34,7 @@ def open_sender(destination: str, channel: ChannelSettings, environment: Mapping
         key: expand(value, environment, f"notify.{name}.{key}", secrets) for key, value in channel.texts().items()
     }
     if channel.url:
-        from coding_jobs_dispatcher.notices.chats import ChatSender
-
         return ChatSender(name, values["url"], chat or None)
-    from coding_jobs_dispatcher.notices.webhook import WebhookSender
-
     return WebhookSender(name, values["webhook"], values["secret"], chat or None)
 
 

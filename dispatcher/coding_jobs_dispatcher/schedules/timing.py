@@ -5,6 +5,7 @@ from datetime import UTC, datetime, time, timedelta
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
+lazy from tzlocal import get_localzone_name
 
 from coding_jobs.durations import parse_duration
 from coding_jobs.errors import BadInput
@@ -50,8 +51,6 @@ def parse_timing(spec: ScheduleSpec, now: datetime) -> Timing:
 
 def _zone(name: str | None) -> str:
     if name is None:
-        from tzlocal import get_localzone_name
-
         try:
             name = get_localzone_name() or "UTC"
         except LookupError, ValueError:

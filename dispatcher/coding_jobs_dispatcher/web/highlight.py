@@ -2,10 +2,11 @@
 
 import time
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from pygments.lexer import Lexer
+lazy from pygments.lexer import Lexer
+lazy from pygments.lexers import get_lexer_by_name, get_lexer_for_filename
+lazy from pygments.util import ClassNotFound
 
 Node = str | list[Any]  # text, or [tag, attributes, *children]
 
@@ -24,9 +25,6 @@ _COLOURS = {
 
 @lru_cache(256)
 def _lexer(file_name: str, language: str) -> Lexer | None:
-    from pygments.lexers import get_lexer_by_name, get_lexer_for_filename
-    from pygments.util import ClassNotFound
-
     try:
         if language:
             return get_lexer_by_name(language, stripnl=False)

@@ -1,13 +1,12 @@
 """An agent's Markdown as a tree of harmless elements, which the page builds without ever parsing HTML."""
 
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from markdown_it import MarkdownIt
+lazy from markdown_it.tree import SyntaxTreeNode
 
 from coding_jobs_dispatcher.web.highlight import Node, highlighted
-
-if TYPE_CHECKING:
-    from markdown_it import MarkdownIt
-    from markdown_it.tree import SyntaxTreeNode
 
 _DEEPEST, _MOST_TOKENS = 20, 20_000
 _OPENS_ELSEWHERE = {"target": "_blank", "rel": "noopener noreferrer nofollow"}
@@ -15,8 +14,6 @@ _OPENS_ELSEWHERE = {"target": "_blank", "rel": "noopener noreferrer nofollow"}
 
 @cache
 def _parser() -> MarkdownIt:
-    from markdown_it import MarkdownIt
-
     # With references, one long address could be repeated thousands of times.
     return MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("reference")
 
@@ -56,8 +53,6 @@ def as_plain_text(text: str) -> list[Node]:
 
 
 def markdown_tree(text: str) -> list[Node]:
-    from markdown_it.tree import SyntaxTreeNode
-
     tokens = _parser().parse(text)
     is_too_deep = any(child.level > _DEEPEST for token in tokens for child in token.children or [])
     if is_too_deep or len(tokens) > _MOST_TOKENS:

@@ -1,17 +1,16 @@
 """/healthz and /metrics, for those who run the installation."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fastapi import APIRouter
 from starlette.responses import Response
+lazy from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
+lazy from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily
 
 from coding_jobs import __version__
 from coding_jobs.store import Store
 from coding_jobs_dispatcher.access import AdminsOnly
-
-if TYPE_CHECKING:
-    from prometheus_client import Metric
 
 
 class _Collector:
@@ -21,8 +20,6 @@ class _Collector:
         self._store = store
 
     def collect(self) -> Iterator[Metric]:
-        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily
-
         def gauge(name: str, text: str, value: float) -> Metric:
             return GaugeMetricFamily(f"coding_jobs_{name}", text, value)
 
@@ -61,8 +58,6 @@ def operator_routes(store: Store) -> APIRouter:
 
     @router.get("/metrics", dependencies=[AdminsOnly])
     def metrics() -> Response:
-        from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-
         return Response(generate_latest(_Collector(store)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router

@@ -5,22 +5,20 @@ import posixpath
 import re
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urlencode
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
+lazy from jinja2 import Environment, FileSystemLoader
 
 from coding_jobs.errors import NotFound
 from coding_jobs.home import Home
 from coding_jobs.store import Store
 from coding_jobs.store.browsing import PASS_SECONDS
 from coding_jobs_dispatcher.web.guard import cookie_name
-
-if TYPE_CHECKING:
-    from jinja2 import Environment
 
 _HERE = Path(__file__).parent
 _SECTIONS = ("", "review", "notices", "schedules", "workers", "worktrees", "usage", "keys")
@@ -45,8 +43,6 @@ def _files() -> _Files:
 
 @cache
 def _templates() -> Environment:
-    from jinja2 import Environment, FileSystemLoader
-
     return Environment(loader=FileSystemLoader(_HERE / "templates"), autoescape=True, trim_blocks=True)
 
 

@@ -20,6 +20,7 @@ from coding_jobs_dispatcher.access import Caller, Who, visible_job
 from coding_jobs_dispatcher.views import Cursor, PageSize
 from coding_jobs_dispatcher.web.cards import Card, card_of
 from coding_jobs_dispatcher.web.errand_runner import ErrandRunner, Workers
+lazy from coding_jobs.landing.review_table import remarks  # it brings all of landing along
 
 _NOT_AN_ADMIN = "Only an admin can merge into a checkout on a worker's machine."
 Chooser = Callable[[Job], str]
@@ -62,8 +63,6 @@ def _obstacle(choose: Chooser, job: Job) -> str | None:
 
 
 def _review_row(caller: Caller, workers: Workers, job: Job, found: dict[str, Any]) -> ReviewRow:
-    from coding_jobs.landing.review_table import remarks  # it brings all of landing along
-
     card = card_of(job)
     card.verdict, card.changes = describe_verification(found), Changes(**found["changes"])
     return ReviewRow(

@@ -5,11 +5,10 @@ import posixpath
 import sys
 from pathlib import Path
 
+lazy from inotify_simple import INotify, flags
+
 from coding_jobs.workspace.setup_reads import SetupReads, plain_name
 from coding_jobs.workspace.workspace import Workspace
-
-if sys.platform == "linux":
-    from inotify_simple import INotify, flags
 
 _HISTORY = ("index", "packed-refs")  # `git config`, as an installer of hooks runs it, opens neither
 

@@ -168,7 +168,7 @@ class Travel:
     def _transfer[Value](self, call: Callable[[], Value], give_up: Callable[[], bool] = lambda: False) -> Value:
         """It also waits for room on the dispatcher's disk."""
 
-        def attempt[Value]() -> Value:
+        def attempt() -> Value:
             try:
                 try:
                     return call()

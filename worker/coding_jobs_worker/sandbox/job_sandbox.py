@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from coding_jobs.confinement import START_TRIES, Layout, wrapper
 from coding_jobs.home import Home
@@ -34,9 +34,7 @@ from coding_jobs_worker.sandbox.proxy import Proxy
 from coding_jobs_worker.sandbox.registries import Project
 from coding_jobs_worker.sandbox.users_caches import UsersCaches
 from coding_jobs_worker.verdict import failure
-
-if TYPE_CHECKING:  # it loads Redis, which a merge's hooks would wait for
-    from coding_jobs_worker.control import Control
+lazy from coding_jobs_worker.control import Control
 
 _PROXY_PORT = 28128  # inside the job's own network, and below the range that the kernel hands out
 _SAY_READY = ("/bin/sh", "-c", 'printf .; exec "$@"', "sh")
