@@ -12,7 +12,7 @@ PINNED_AGENTS = ROOT / "tests/agents/node_modules/.bin"
 def _search_path():
     """The pinned agents and the system's programs, and no other agent that this machine may have."""
     node = shutil.which("node")
-    folders = [Path(sys.executable).parent, PINNED_AGENTS, "/usr/bin", "/bin", node and Path(node).parent]
+    folders = [Path(sys.executable).parent, PINNED_AGENTS, node and Path(node).parent, "/usr/bin", "/bin"]
     return os.pathsep.join(dict.fromkeys(str(folder) for folder in folders if folder))
 
 
