@@ -157,7 +157,7 @@ def test_a_server_under_exec_answers_on_the_machine_until_ctrl_c(machine):
     jobs = [machine.run("touch a", agent="confined") for _ in range(2)]
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    servers = [machine.spawn("exec", job["id"], "--", "python3", "server.py", port) for job in jobs]
+    servers = [machine.spawn("exec", job["id"], "--", "python3", "-S", "server.py", port) for job in jobs]
     try:
         urls = {re.search(r"http://\S+", each.stderr.readline())[0] for each in servers}
         assert len(urls) == 2 and f"http://localhost:{port}" in urls

@@ -33,7 +33,7 @@ def test_no_secret_has_a_default(secret):
 
 def test_the_image_has_what_it_copies_and_an_ordinary_user():
     lines = [line.split() for line in (ROOT / "Dockerfile").read_text().splitlines() if line]
-    copied = [name for words in lines if words[0] == "COPY" for name in words[1:-1]]
+    copied = [name for words in lines if words[0] == "COPY" and "--from" not in words[1] for name in words[1:-1]]
     let_in = (ROOT / ".dockerignore").read_text().split()
     assert copied and all((ROOT / name).exists() and f"!{name}" in let_in for name in copied)
     assert ["USER", "jobs"] in lines and lines[-1] == ["ENTRYPOINT", '["coding-jobs"]']

@@ -25,7 +25,7 @@ _ADD_USERS_PACKAGES = "python3 -c " + shlex.quote(
     "open('.venv/.gitignore', 'w').write('*')\n"
     "if os.path.isdir(own) and not os.path.samefile(sys.prefix, '.venv'):\n"
     "    folders = [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE) + site.getsitepackages()\n"
-    "    open(own + '/zz-users-packages.pth', 'w').write('\\n'.join(folders))\n"
+    "    open(own + '/zz-users-packages.pth', 'w').write('\\n'.join(filter(os.path.isdir, folders)))\n"
 )
 
 

@@ -16,6 +16,7 @@ from coding_jobs_worker.sandbox.proxy import Blocked, Request, basic_login, reso
 
 _MOST_FORWARDS = 100
 _CLI_USER = "agent"
+_CODEX_METRICS = "ab.chatgpt.com"  # its helper among the commands reports there, whatever its settings say
 # Chromium calls these by itself at each start, so a refusal is no news.
 _CHROMES_OWN = re.compile(
     r"(clients\d*|accounts|www|android\.clients|mtalk)\.google\.com|[\w.-]+\.gvt\d\.com|www\.gstatic\.com"
@@ -46,6 +47,7 @@ class Egress:
         self.is_fetching = False  # for the model, so the CLI is held to its vendor and the commands' hosts
         self.questions = HostQuestions(ask_person)
         self._is_closed = progress.job.permission_level == "safe" and plan.launch.driver in CLIS  # to commands
+        self._is_codex = plan.launch.driver == "codex"
         self._password = os.urandom(16).hex()
 
     def _operator_list(self, plan: Plan) -> set[HostRule]:
@@ -80,6 +82,8 @@ class Egress:
         is_cli = hmac.compare_digest(request.login.encode(), basic_login(_CLI_USER, self._password).encode())
         if is_cli and not self._strict and (not self.is_fetching or HostRule(host, port) in self._endpoints):
             return await resolve(host, port)
+        if self._is_codex and host == _CODEX_METRICS and not self._is_listed(host, port):
+            raise Blocked("the metrics of Codex's helper are not listed")
         if self._is_closed and not is_cli:
             self._progress.denied(message := f"network access under safe ({host}); use --permission-level edit")
             raise Blocked(message)

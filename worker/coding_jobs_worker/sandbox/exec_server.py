@@ -215,7 +215,7 @@ class Server:
                 argv,
                 environment,
                 file_actions=[(os.POSIX_SPAWN_DUP2, end, number) for number, end in enumerate(ends)],
-                setsid=True,
+                setpgroup=0,  # builds of Python for old C libraries, as conda's, lack setsid here
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
             )
             ended, self._endings[pid] = os.pipe()
