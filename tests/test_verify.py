@@ -22,6 +22,7 @@ def test_a_red_check_goes_back_into_the_same_session(machine, model, agent):
         "passed": True,
         "rounds": 1,
         "commit": job["commit"],
+        "commits": [job["commit"]],
         "base_was_red": False,
         "changed_tests": [],
         "changed_check_files": [],
@@ -62,6 +63,8 @@ def test_the_record_says_what_a_pass_or_a_failure_is_worth(machine):
     )
     assert cheated["verify"]["changed_tests"] == ["tests/a.py"]
     assert cheated["verify"]["changed_check_files"] == [".coding-jobs.toml", "check.sh"]
+    listed = machine.cli("list", "--limit", "1").stdout
+    assert f"verified at {cheated['commit'][:7]}, changed tests and the check" in listed
     assert machine.resume(cheated["id"], "echo false > check.sh", status="failed")["reason"] == "verify_failed"
     machine.run("touch b.txt", "--verify", "")
     machine.run("true", "--verify", "true")
@@ -70,7 +73,7 @@ def test_the_record_says_what_a_pass_or_a_failure_is_worth(machine):
         "changed nothing",
         "not verified",
         ", red",
-        "verified, changed tests and the check",
+        "has a follow-up",
         "red, as was the base",
     ]
     assert [words in line for words, line in zip(expected, lines, strict=True)] == [True] * 5
@@ -103,7 +106,8 @@ def test_a_pass_that_may_rest_on_the_agents_ignored_files_says_so(machine):
     job = machine.run(script, "--verify", "sh app.sh && date > lib/report")
     assert (job["verify"]["uncommitted_files"], job["left_out"]) == (["lib/u.sh"], ["lib/u.sh (ignored)"])
     assert "verify: passed with uncommitted files" in report(job)
-    assert "verified with uncommitted files, created what the check names" in machine.cli("list", "--limit", "1").stdout
+    listed = machine.cli("list", "--limit", "1").stdout
+    assert f"verified at {job['commit'][:7]} with uncommitted files, created what the check names" in listed
 
 
 def test_what_verify_changed_is_undone_in_a_repository_with_filters_too(machine):

@@ -152,7 +152,7 @@ def test_included_files_are_copied_in_and_reach_neither_a_commit_nor_redis(machi
 
 def test_setup_runs_once_confined_without_credentials_and_shows_its_output(machine):
     machine.configure('agents.confined.extra_env.AGENT_KEY = "not-for-setup"\n')
-    setup = f"echo key=$AGENT_KEY passed=$PASSED; echo once >> ready; touch {machine.folder}/escaped; true"
+    setup = f"echo key=$AGENT_KEY passed=$PASSED; echo once >> ready; touch {machine.folder}/escaped || true"
     machine.commit({".coding-jobs.toml": f"setup = '{setup}'", ".gitignore": "ready\n"})
     job = machine.run("cat ready", "--env", "PASSED", agent="confined", env={"PASSED": "1"})
     assert "key= passed=1" in job["tail"]
@@ -179,7 +179,7 @@ def test_without_a_setup_the_lock_files_install_runs_and_its_failure_only_warns(
     machine.commit({"package.json": package, "package-lock.json": '{"lockfileVersion": 3, "packages": {"": {}}}'})
     machine.commit({".npmrc": "audit=false\nupdate-notifier=false\noffline=true\n"})
     job = machine.run("test -e installed", agent="confined")
-    assert "setup, as the lock file suggests: $ npm ci" in machine.log(job["id"])
+    assert "setup, as the project's files suggest: $ npm ci" in machine.log(job["id"])
     machine.commit({"package-lock.json": "broken"})
     assert "`npm ci` failed" in machine.run("true", agent="confined")["warnings"][0]
 

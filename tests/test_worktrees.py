@@ -161,8 +161,8 @@ def test_a_resume_rebuilds_a_deleted_worktree(machine):
 
 
 def test_work_that_cannot_be_committed_is_no_success_and_stays_in_the_worktree(machine):
-    job = machine.run(f"echo kept > kept.txt; mv {machine.repo} {machine.repo}-moved", status="failed")
+    job = machine.run(f"echo kept > kept.txt; mv {machine.repo} {machine.user_home}/away", status="failed")
     assert job["reason"] == "checkpoint_error"
     assert job["worktree_path"] in job["error"]
-    Path(f"{machine.repo}-moved").rename(machine.repo)
+    (machine.user_home / "away").rename(machine.repo)
     assert machine.committed(machine.resume(job["id"], "true"), "kept.txt") == "kept"

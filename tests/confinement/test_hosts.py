@@ -55,7 +55,7 @@ def test_where_a_listed_name_may_lead(monkeypatch, profile, address, is_admitted
     monkeypatch.setattr(egress, "resolve", resolve)
     listed, denied = ["listed.test", "10.9.9.9"], []
     access = Access(allowed_hosts=listed, allowed_egress=listed)
-    plan = SimpleNamespace(access=access, launch=SimpleNamespace(endpoints=[]))
+    plan = SimpleNamespace(access=access, launch=SimpleNamespace(endpoints=[], driver="command"))
     progress = SimpleNamespace(
         job=SimpleNamespace(sandbox=profile, agent="any", permission_level="edit"),
         denied=lambda *said: denied.append(said),

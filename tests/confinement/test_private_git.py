@@ -203,7 +203,9 @@ def test_in_the_users_checkout_git_only_reads(machine):
 
 def test_without_mounts_a_wrapper_leads_git_to_the_private_directory(machine):
     job = machine.store.get(run(machine, "mkdir sub; touch sub/a")["id"])
-    access = GitAccess(workspace := Workspace(machine.home, job, machine.env), may_write=True, takes_commits=True)
+    access = GitAccess(
+        workspace := Workspace(machine.home, job, machine.env), may_write=True, takes_commits=True, writable=[]
+    )
     write_files(machine.folder, {"bin/git": access.wrapper(machine.env["PATH"])})
     os.chmod(machine.folder / "bin/git", 0o700)
     commands = COMMIT + "cd sub; c b one; git init -q other; git -C other rev-parse --git-dir; rm -rf other"
