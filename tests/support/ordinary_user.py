@@ -16,7 +16,7 @@ def _as_nobody():
     """Python or the checkout may lie in a folder that only root can enter. A private mount shows just those parts."""
     needed = [ROOT, Path(sys.prefix), Path(sys.base_prefix), *map(Path, PATH.split(os.pathsep))]
     covers, mounts = {}, []
-    for path in sorted({form for path in needed if path.exists() for form in (path, path.resolve())}):
+    for path in sorted({form for each in needed if each.exists() for form in (each, each.resolve())}):
         if closed := next((folder for folder in reversed(path.parents) if not folder.stat().st_mode & 1), None):
             covers[closed] = ["--tmpfs", closed]
             mounts += ["--dir", path, "--ro-bind", path, path]
