@@ -2,10 +2,13 @@
 
 import socket
 import threading
+import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import urlsplit
+
+_LATENCY = 0.2  # Node 26 drops a connection whose TLS handshake is answered before it has begun its request
 
 
 class Visit(NamedTuple):
@@ -59,7 +62,6 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("content-type", "text/html" if is_listing else "application/json")
         if name.endswith(".whl"):
             self.send_header("cache-control", "max-age=365000000, immutable")
-        self.send_header("connection", "close")
         self.send_header("content-length", str(len(page or b"")))
         self.end_headers()
         if self.command != "HEAD":
@@ -76,6 +78,7 @@ class _Handler(BaseHTTPRequestHandler):
         if port:
             with socket.create_connection(("127.0.0.1", port)) as server:
                 threading.Thread(target=_copy, args=(self.connection, server), daemon=True).start()
+                time.sleep(_LATENCY)
                 _copy(server, self.connection)
 
     def _relay(self, visit, port):
@@ -83,8 +86,6 @@ class _Handler(BaseHTTPRequestHandler):
         with socket.create_connection(("127.0.0.1", port)) as server:
             head = f"{visit.method} {urlsplit(visit.target).path} HTTP/1.1\r\n{headers}\r\n"
             server.sendall(head.encode() + visit.body)
-            with server.makefile("rb", buffering=0) as answer:  # or the client may send its next request as we close
-                self.connection.sendall(answer.readline() + b"connection: close\r\n")
             _copy(server, self.connection)
 
     def _note_visit(self):
