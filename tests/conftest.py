@@ -1,7 +1,5 @@
 import shutil
 import signal
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -32,13 +30,8 @@ def pytest_runtest_makereport(item):
 def playground():
     """Not in /tmp, which a confined job sees replaced, so that the guards are tested on visible files."""
     folder = Path(tempfile.mkdtemp(prefix="cj-", dir="/var/tmp")).resolve()
-    # In memory where we may mount, since writing and deleting its files takes minutes on a slow disk.
-    mount = ["mount", "-t", "tmpfs", "-o", "size=8g", "coding-jobs-test", folder]
-    is_mounted = sys.platform == "linux" and not subprocess.run(mount, capture_output=True).returncode
     folder.chmod(0o755)
     yield folder
-    if is_mounted:
-        subprocess.run(["umount", "--lazy", folder], check=True)
     shutil.rmtree(folder, ignore_errors=True)
 
 
