@@ -65,6 +65,17 @@ def test_pipenv(machine, registry):
     assert machine.changed_files(verified(machine, "python -c 'import dep'")) == ["new"]
 
 
+def test_requirements_from_the_users_cache_of_pip(machine, registry):
+    registry.pages |= python_pages("dep")
+    settings = f"[global]\nindex-url = {registry.url}/simple\ntrusted-host = {registry.address}\n"
+    write_files(machine.user_home, {".config/pip/pip.conf": settings})
+    machine.commit({"requirements.txt": "dep\n"})
+    at_terminal(machine, f"pip install --target {machine.folder}/out dep")
+    registry.visits.clear()
+    verified(machine, "python -c 'import dep'")
+    assert registry.targets == ["/simple/dep/"]
+
+
 def test_bundler(machine, registry):
     need("bundle", "gem")
     spec = 'Gem::Specification.new("dep", "1.0") { |s| s.summary = "a"; s.authors = ["a"]; s.files = ["lib/dep.rb"] }'

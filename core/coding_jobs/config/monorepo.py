@@ -8,7 +8,7 @@ from coding_jobs.settings import parse_repo_settings
 from coding_jobs.spec import Package
 
 
-class PackageSettings(NamedTuple):
+class SettingsInPackage(NamedTuple):
     package: str
     values: dict[str, Any]
     setup_folder: str  # a command runs where the file lies that names it
@@ -28,7 +28,7 @@ class PackageSettings(NamedTuple):
         }
 
 
-def settings_in(top: str, packages: Sequence[Package]) -> PackageSettings:
+def settings_in(top: str, packages: Sequence[Package]) -> SettingsInPackage:
     """`top` is the text of the top's file, and `packages` are nearest first. Each overrides those around it."""
     values = parse_repo_settings(top).model_dump(exclude_none=True)
     setup_folder, verify_folder, outer = "", "", []
@@ -41,4 +41,4 @@ def settings_in(top: str, packages: Sequence[Package]) -> PackageSettings:
             setup_folder = package.folder
         verify_folder = package.folder if "verify" in own else verify_folder
         values |= own
-    return PackageSettings(packages[0].folder if packages else "", values, setup_folder, verify_folder, outer)
+    return SettingsInPackage(packages[0].folder if packages else "", values, setup_folder, verify_folder, outer)
