@@ -12,6 +12,7 @@ lazy from cryptography.hazmat.primitives.serialization import Encoding, PublicFo
 from coding_jobs.errors import Refused
 from coding_jobs.home import Home
 from coding_jobs.link import Link
+from coding_jobs.tls import client_context
 
 COOKIE_PREFIX = "coding_jobs_"  # of the web page's
 _PIN = re.compile(r"\.pin-([0-9a-f]{32})$")
@@ -54,6 +55,6 @@ def pinned_certificate(home: Home, link: Link) -> Path | None:
 
 def tls_context(home: Home, link: Link) -> ssl.SSLContext:
     pinned = pinned_certificate(home, link)
-    context = ssl.create_default_context(cafile=pinned)
+    context = client_context(pinned)
     context.check_hostname = not pinned  # only that one certificate passes, under whatever name it is reached
     return context

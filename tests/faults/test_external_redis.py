@@ -24,11 +24,16 @@ class Server:
         self.url, program = f"redis://{address}", _bundled_server()
         if kind == "Redis with TLS":
             need("redis-server", "openssl")
-            request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=redis"
-            names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", folder / "key.pem", "-out", self.authority]
-            subprocess.run([*request.split(), *names], check=True, capture_output=True)
+            # An authority as tutorials make it, with no key usage, which Python's strict mode refuses.
+            request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+            for rest in (
+                f"-subj /CN=authority -keyout authority.key -out {self.authority.name}",
+                f"-subj /CN=redis -keyout key.pem -out redis.pem -CA {self.authority.name} -CAkey authority.key"
+                " -addext subjectAltName=IP:127.0.0.1",
+            ):
+                subprocess.run(f"{request} {rest}".split(), cwd=folder, check=True, capture_output=True)
             options |= {"port": 0, "tls-port": port, "tls-auth-clients": "no"}
-            options |= {"tls-cert-file": self.authority, "tls-key-file": folder / "key.pem"}
+            options |= {"tls-cert-file": folder / "redis.pem", "tls-key-file": folder / "key.pem"}
             self.url, program = f"rediss://{address}?ssl_ca_certs={self.authority}", "redis-server"
         self._argv = [program, *(word for name, value in options.items() for word in (f"--{name}", str(value)))]
         self.store = Store(self.url)

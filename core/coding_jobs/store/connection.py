@@ -3,7 +3,6 @@
 import json
 import os
 import socket
-import ssl
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -16,6 +15,7 @@ from pydantic_core import to_json
 
 from coding_jobs.errors import BadInput, Refused
 from coding_jobs.models import FORMAT_VERSION
+from coding_jobs.tls import UNUSED_CHECKS, client_context
 
 LONGEST_BLOCK = 5.0
 _QUIET_SECONDS = 5
@@ -69,8 +69,9 @@ class TlsConnection(redis.SSLConnection):
     def _wrap_socket_with_ssl(self, sock: socket.socket) -> Any:
         """With no host name checked, only the given certificate may pass. redis-py would add all authorities."""
         if self.check_hostname or not self.ca_certs or self.certfile:
+            self.ssl_exclude_verify_flags = [UNUSED_CHECKS]
             return super()._wrap_socket_with_ssl(sock)  # type: ignore[no-untyped-call]
-        context = ssl.create_default_context(cafile=self.ca_certs)
+        context = client_context(self.ca_certs)
         context.check_hostname = False
         return context.wrap_socket(sock)
 

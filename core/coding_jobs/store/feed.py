@@ -8,12 +8,14 @@ import redis.asyncio
 from coding_jobs.states import ENDINGS
 from coding_jobs.store.connection import CLIENT_OPTIONS, LONGEST_BLOCK, decode_events
 from coding_jobs.store.notices import notice_list
+from coding_jobs.tls import UNUSED_CHECKS
 from coding_jobs.users import ACTIONS_KEPT, Action, Token
 
 
 class Feed:
     def __init__(self, url: str) -> None:
-        self._redis: Any = redis.asyncio.Redis.from_url(url, **CLIENT_OPTIONS)
+        tls: dict[str, Any] = {"ssl_exclude_verify_flags": [UNUSED_CHECKS]} if url.startswith("rediss:") else {}
+        self._redis: Any = redis.asyncio.Redis.from_url(url, **CLIENT_OPTIONS | tls)
 
     async def position(self, job_id: str) -> tuple[int, bool]:
         """The number of the job's latest event, and whether it is the last."""

@@ -5,13 +5,14 @@ import re
 from datetime import UTC, datetime
 from http.client import HTTPException
 from urllib.error import HTTPError
-from urllib.request import HTTPRedirectHandler, Request, build_opener
+from urllib.request import HTTPRedirectHandler, HTTPSHandler, Request, build_opener
 
 from pydantic_core import to_json
 from standardwebhooks import Webhook
 
 from coding_jobs.errors import BadInput
 from coding_jobs.models import Notice
+from coding_jobs.tls import client_context
 from coding_jobs_dispatcher.notices.sender import ANSWER_SECONDS, NotDelivered
 
 
@@ -46,7 +47,8 @@ class WebhookSender:
             "webhook-signature": self._signer.sign(message_id, sent_at, body.decode()),
         }
         try:
-            build_opener(_NoRedirects).open(Request(self._url, body, headers), timeout=ANSWER_SECONDS).close()
+            opener = build_opener(_NoRedirects, HTTPSHandler(context=client_context()))
+            opener.open(Request(self._url, body, headers), timeout=ANSWER_SECONDS).close()
         except HTTPError as answer:
             with answer:
                 seconds = answer.headers.get("Retry-After", "")
