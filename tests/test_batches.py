@@ -208,13 +208,17 @@ wrapped without an indent
 
 Done
 ----
+### March
 - Ship it
+## Also
+- [ ] ~~v1~~ move to v2
 """
 TASKS = [
     "Add coupons, which the cart\ntakes off the total\n- one for each order\n- [x] agree on the rules\n\n"
     "    ```sh\n    - not an item\n    ```",
     "Fix the typo that is\nwrapped without an indent",
     "Speed up `checkout`",
+    "~~v1~~ move to v2",
 ]
 
 
