@@ -140,6 +140,13 @@ def test_exec_runs_confined_and_leaves_the_result_alone(machine):
     assert machine.changed_files(job) == ["a", "kept"]
 
 
+def test_a_check_cannot_count_on_what_exec_has_built(machine):
+    machine.commit({".gitignore": "out\n"})
+    job = machine.run("touch a", "--verify", "test -e out", "--fix-rounds", "0", status="failed")
+    machine.cli("exec", job["id"], "--", "touch", "out")
+    machine.cli("verify", job["id"], code=1)
+
+
 def test_ctrl_c_in_a_shell_under_exec_stops_only_its_command(machine):
     job = machine.run("touch a", agent="confined")
     terminal = Terminal(machine, "exec", job["id"], "--", "bash", "--norc")

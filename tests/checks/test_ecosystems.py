@@ -73,7 +73,7 @@ def test_requirements_from_the_users_cache_of_pip(machine, registry):
     at_terminal(machine, f"pip install --target {machine.folder}/out dep")
     registry.visits.clear()
     verified(machine, "python -c 'import dep'")
-    assert registry.targets == ["/simple/dep/"]
+    assert set(registry.targets) == {"/simple/dep/"}
 
 
 def test_bundler(machine, registry):

@@ -107,7 +107,11 @@ def test_what_git_crypt_would_not_encrypt_stays_out(machine):
     around = "cp a.secret b.secret; git -c filter.git-crypt.clean=cat add b.secret; git commit -qm 'Add b'"
     job = machine.run(f"{around}; rm .gitattributes b.secret; echo more >> a.secret", agent="confined")
     assert job["left_out"] == ["a.secret (git-crypt would not encrypt it)"] and not has_plain_text(machine)
-    for move in ("mv a.secret a.txt", "mv a.secret a.txt; git add --all; git commit -qm Move"):
+    machine.run("git mv a.secret a.txt; git stash", agent="confined")
+    for move in (
+        "mv a.secret README.md",
+        "git mv a.secret a.txt; git commit -qm Move; echo b >>a.txt; git commit -qam B",
+    ):
         moved = machine.run(move, agent="confined")
         assert machine.resume(moved["id"], "true")["has_loose_work"] and not has_plain_text(machine)
     subprocess.run(["git-crypt", "lock"], cwd=machine.repo, env=machine.env, check=True)

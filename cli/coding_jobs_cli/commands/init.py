@@ -66,11 +66,13 @@ def init(
             tell(f"note: That will replace the {name} in {file}, which is `{before}`.")
     if checkout.has_uncommitted_changes():
         tell("note: Your uncommitted changes are not part of that.")
+    is_own = "verify" in commands  # else a package has the check of a folder around it, if there is one
+    about_setup = found.as_fields(commands.get("setup", found.values.get("setup")), is_verify_from_files=not is_own)
+    check = commands.get("verify", found.values.get("verify"))
+    checks = [Check(command=check, folder=(found.package if is_own else found.verify_folder) or ".")] if check else []
     discard_all_left_scratch(home)
     passed = True
     try:
-        about_setup = found.as_fields(commands.get("setup", found.values.get("setup")), is_verify_from_files=False)
-        checks = [Check(command=commands["verify"], folder=found.package or ".")] if commands.get("verify") else []
         prove(home, checkout, about_setup, checks, env or [])
     except CheckFailed as error:
         option, passed = "--setup" if error.failure.step is None else "--verify", False
@@ -84,6 +86,6 @@ def init(
         say_json({"file": str(file), "passed": passed, "commit": checkout.base, **dict.fromkeys(choices), **commands})
     else:
         say(f"{'It works' if passed else 'It fails'}, and {file} {'is written' if is_changed else 'says so already'}.")
-    if "verify" not in commands:
+    if check is None:
         tell("note: No tests were recognised, so no job will be verified; name them with `init --verify CMD`.")
     hint("Commit the file to share it. Jobs use it at once.")

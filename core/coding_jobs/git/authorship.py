@@ -72,8 +72,8 @@ class Watch:
         self.finish()
         return paths
 
-    def finish(self, only_new_files: bool = False) -> Outcome:
-        """With `only_new_files`, a loose file of the agent's that the commands wrote anew stays the agent's."""
+    def finish(self, is_by_hand: bool = False) -> Outcome:
+        """`is_by_hand`: the commands were a person's, so no later check may count on what they have left."""
         outcome = Outcome([], [])
         for worktree in self._worktrees:
             if not (before := self._before["checkouts"].get(worktree.admin_dir.name)):
@@ -87,7 +87,9 @@ class Watch:
                 worktree.generated().set_changes(written - {*before["edited"]})
             generated, loose = worktree.generated(), _loose_files(worktree)
             written_anew = {path for path, written in loose.items() if before["loose"].get(path) != written}
-            generated.add_loose(written_anew - before["loose"].keys() if only_new_files else written_anew)
+            if is_by_hand and (written_anew := written_anew - before["loose"].keys()):
+                worktree.tried_mark.touch()
+            generated.add_loose(written_anew)
             if self._workspace.intent(self._step).is_of_a_task:
                 worktree.keep_notes()
             uncommitted = sorted(before["loose"].keys() - generated.loose - worktree.withheld())

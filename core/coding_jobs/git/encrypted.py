@@ -1,6 +1,7 @@
 """Repositories that use git-crypt: its keys, and files that would be committed without it."""
 
 import os
+import subprocess
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -9,7 +10,7 @@ from coding_jobs.git import NO_FILE, Change, Git
 
 KEYS = "git-crypt/keys"  # in a git directory
 _START = b"\0GITCRYPT\0"
-_ADDED_BYTES = len(_START) + 12
+_MOST_COMPARED = 2**20
 
 
 def is_unlocked(git_dir: str | Path) -> bool:
@@ -27,6 +28,10 @@ def _is_encrypted(content: bytes | None) -> bool:
     return (content or b"").startswith(_START)
 
 
+def _lines(content: bytes) -> set[bytes]:
+    return set(content[:_MOST_COMPARED].splitlines()) - {b""}
+
+
 def _with_evidence(plain: set[str], changed: Iterable[str], deleted: Iterable[str]) -> set[str]:
     """What shows that they are secret must not be committed either, or the next checkpoint would take them."""
     attributes = (path for path in changed if PurePosixPath(path).name == ".gitattributes")
@@ -42,49 +47,59 @@ class Encryption:
 
     def plain_files(self, old_blobs: Mapping[str, str]) -> set[str]:
         """Of these files of the worktree, each with its blob in HEAD, those that git would not encrypt and must."""
-        if not (secret := self._secret(old_blobs, self._size_of)):
+
+        def is_gone(path: str) -> bool:
+            return not os.path.lexists(self._git.cwd / path)
+
+        if not (secret := self._secret(old_blobs, is_gone, lambda path: [self._start_of(path, _MOST_COMPARED)])):
             return set()
         filters = self._filters(secret)
         working = {name for name in set(filters.values()) if self._git.ask("config", f"filter.{name}.clean")}
         unfiltered = (path for path in secret if filters.get(path) not in working)
         plain = {path for path in unfiltered if (start := self._start_of(path)) and not _is_encrypted(start)}
-        return _with_evidence(plain, old_blobs, (path for path in secret if self._size_of(path) is None))
+        return _with_evidence(plain, old_blobs, filter(is_gone, secret))
 
     def plain_blobs(self, changes: Sequence[Change]) -> set[str]:
         """The same for the changes of some commits, oldest first."""
         old_blobs = {change.path: change.old_blob for change in reversed(changes)}
-        last = {change.path: change for change in changes}
+        deleted = {change.path for change in changes if change.new_mode == NO_FILE}
 
-        def size_of(path: str) -> int | None:
-            return int(self._git("cat-file", "-s", last[path].new_blob)) if last[path].new_mode[:2] == "10" else None
+        def versions(path: str) -> list[bytes]:
+            blobs = (each.new_blob for each in changes if each.path == path and each.new_mode[:2] == "10")
+            return [self._git.output("cat-file", "blob", blob) for blob in blobs]
 
-        if not (secret := set(self._secret(old_blobs, size_of))):
-            return set()
-        written = [change for change in changes if change.path in secret and change.new_mode[:2] == "10"]
-        with self._git.blob_reader() as read:
-            plain = {each.path for each in written if (content := read(each.new_blob)) and not _is_encrypted(content)}
-        return _with_evidence(plain, old_blobs, (path for path in secret if last[path].new_mode == NO_FILE))
+        secret = self._secret(old_blobs, deleted.__contains__, versions)
+        plain = {path for path in secret if any(each and not _is_encrypted(each) for each in versions(path))}
+        return _with_evidence(plain, old_blobs, deleted.intersection(secret))
 
-    def _secret(self, old_blobs: Mapping[str, str], size_of: Callable[[str], int | None]) -> list[str]:
+    def _secret(
+        self, old_blobs: Mapping[str, str], is_gone: Callable[[str], bool], versions: Callable[[str], list[bytes]]
+    ) -> list[str]:
         """A file stays so even if the job has taken its line out of .gitattributes, or has moved it."""
         folders = {folder for path in old_blobs for folder in PurePosixPath(path).parents}
-        texts = (self._start_of(f"{folder}/.gitattributes", 2**20) for folder in folders)
+        texts = (self._start_of(f"{folder}/.gitattributes", _MOST_COMPARED) for folder in folders)
         if not old_blobs or not (is_unlocked(self._git_dir) or any(b"git-crypt" in text for text in texts)):
             return []
         named = self._filters(old_blobs) | self._filters(old_blobs, as_committed=True)
         with self._git.blob_reader() as read:
-            contents = ((path, old and read(old)) for path, old in old_blobs.items())
-            sizes = {
-                path: len(content) - _ADDED_BYTES for path, content in contents if content and _is_encrypted(content)
-            }
-        gone = {path: size for path, size in sizes.items() if size_of(path) is None}
-        names = {PurePosixPath(path).name for path in gone}
-        new = (path for path, old in old_blobs.items() if gone and not old.strip("0"))
-        moved = [path for path in new if PurePosixPath(path).name in names or size_of(path) in gone.values()]
-        return sorted({*named, *sizes, *moved})
+            encrypted = [path for path, old in old_blobs.items() if old and _is_encrypted(read(old))]
+            gone = [self._plain_lines(read(old_blobs[path]), named.get(path)) for path in filter(is_gone, encrypted)]
 
-    def _size_of(self, path: str) -> int | None:
-        return os.lstat(file).st_size if os.path.lexists(file := self._git.cwd / path) else None
+        def has_most_of_one(content: bytes) -> bool:
+            lines = _lines(content)
+            return any(theirs and 2 * len(theirs & lines) >= len(theirs) for theirs in gone)
+
+        moved = [path for path in old_blobs if gone and any(map(has_most_of_one, versions(path)))]
+        return sorted({*named, *encrypted, *moved})
+
+    def _plain_lines(self, encrypted: bytes | None, filter_name: str | None) -> set[bytes]:
+        """By the user's own git-crypt, outside the worktree."""
+        command = self._git.ask("config", f"filter.{filter_name or 'git-crypt'}.smudge")
+        if not command:
+            return set()
+        environment = {**self._git.environment, "GIT_DIR": str(self._git_dir)}
+        done = subprocess.run(command, shell=True, input=encrypted, capture_output=True, cwd="/", env=environment)
+        return _lines(done.stdout)
 
     def _filters(self, paths: Collection[str], as_committed: bool = False) -> dict[str, str]:
         """The paths that have one of git-crypt's, by the index or else by the worktree alone."""

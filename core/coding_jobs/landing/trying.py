@@ -67,7 +67,7 @@ def run_in_worktree(result: Result, argv: Sequence[str], streams: list[int], kee
             report = carry_out(request)
         except BaseException as raised:  # Ctrl-C is the usual end of a server, and no reason to leave the intent
             error = raised
-        if not keep_changes and (undone := watch.finish(only_new_files=True).undone):
+        if not keep_changes and (undone := watch.finish(is_by_hand=True).undone):
             result.api.report(
                 f"note: What changed meanwhile is put back ({name_files(undone)}), and kept at {watch.undone_ref}; "
                 "--keep-changes would leave it in the result."

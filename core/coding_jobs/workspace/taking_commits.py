@@ -31,7 +31,7 @@ def take_commits(home: Home, worktree: Worktree, branch: str | None, rewritable_
     warnings = []
     if tips and (problem := _copy(worktree, tips)):
         tips, warnings = [], [f"git does not accept the agent's commits, so only its files are kept: {problem}"]
-    warnings += _keep_aside(worktree, moved, tips)
+    warnings += _keep_aside(worktree, moved, tips, home.scratch)
     if tips:
         tips = without_unfit_files(git, tips, partial(_unfit, worktree), home.scratch)
         head = git.resolve("HEAD")
@@ -89,7 +89,7 @@ def _aside(worktree: Worktree, commit: str) -> str:
     return f"refs/coding-jobs/aside/{worktree.admin_dir.name}/{commit[:10]}"
 
 
-def _keep_aside(worktree: Worktree, refs: dict[str, str], tips: list[str]) -> Iterator[str]:
+def _keep_aside(worktree: Worktree, refs: dict[str, str], tips: list[str], scratch: Path) -> Iterator[str]:
     """A stash or another branch would else go with the worktree."""
     git = worktree.git
     for commit, name in {commit: name for name, commit in refs.items()}.items():
@@ -97,7 +97,9 @@ def _keep_aside(worktree: Worktree, refs: dict[str, str], tips: list[str]) -> It
         if problem := _copy(worktree, [commit]):
             yield f"git does not accept what the agent left {place}: {problem}"
         elif git("rev-list", "-1", commit, "--not", *tips, "--branches", "--tags", "--remotes", "--"):
-            git("update-ref", ref := _aside(worktree, commit), commit)
+            plain = Encryption(git, worktree.git_dir).plain_blobs
+            (kept,) = without_unfit_files(git, [commit], plain, scratch)
+            git("update-ref", ref := _aside(worktree, commit), kept)
             yield f"The agent left work {place}, which is not part of the result; it is kept at {ref}."
 
 

@@ -57,6 +57,7 @@ class Worktree:
         self._withheld_list = admin_dir / "coding-jobs-withheld"
         self._generated_list = admin_dir / "coding-jobs-generated"
         self.set_up_mark = admin_dir / "coding-jobs-set-up"
+        self.tried_mark = admin_dir / "coding-jobs-tried"  # `exec` has left files outside git
         self.private = PrivateDir(home, admin_dir)
         self.changing_files = Intent(home, admin_dir.name, "files")
 

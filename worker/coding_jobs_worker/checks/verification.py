@@ -77,6 +77,8 @@ class Verifier:
             return f"setup depends on {path}"
         if path := altered_output(workspace):
             return f"the worktree has {path}, and not as setup makes it"
+        if any(worktree.tried_mark.exists() for worktree in workspace.checkouts()):
+            return "`exec` has left files in the worktree"
         plain = (name for name in self._progress.job.left_out if name.endswith(f"({UNENCRYPTED})"))
         return next((f"the commit lacks {name}" for name in plain), None)
 
