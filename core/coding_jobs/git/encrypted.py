@@ -51,6 +51,8 @@ class Encryption:
         def is_gone(path: str) -> bool:
             return not os.path.lexists(self._git.cwd / path)
 
+        if not self._is_in_use(old_blobs):
+            return set()
         if not (secret := self._secret(old_blobs, is_gone, lambda path: [self._start_of(path, _MOST_COMPARED)])):
             return set()
         filters = self._filters(secret)
@@ -62,24 +64,31 @@ class Encryption:
     def plain_blobs(self, changes: Sequence[Change]) -> set[str]:
         """The same for the changes of some commits, oldest first."""
         old_blobs = {change.path: change.old_blob for change in reversed(changes)}
+        if not self._is_in_use(old_blobs):
+            return set()
         deleted = {change.path for change in changes if change.new_mode == NO_FILE}
+        written: dict[str, list[str]] = {path: [] for path in old_blobs}
+        for change in changes:
+            if change.new_mode[:2] == "10":
+                written[change.path].append(change.new_blob)
+        with self._git.blob_reader() as read:
 
-        def versions(path: str) -> list[bytes]:
-            blobs = (each.new_blob for each in changes if each.path == path and each.new_mode[:2] == "10")
-            return [self._git.output("cat-file", "blob", blob) for blob in blobs]
+            def versions(path: str) -> list[bytes]:
+                return [content for blob in written[path] if (content := read(blob))]
 
-        secret = self._secret(old_blobs, deleted.__contains__, versions)
-        plain = {path for path in secret if any(each and not _is_encrypted(each) for each in versions(path))}
+            secret = self._secret(old_blobs, deleted.__contains__, versions)
+            plain = {path for path in secret if not all(map(_is_encrypted, versions(path)))}
         return _with_evidence(plain, old_blobs, deleted.intersection(secret))
+
+    def _is_in_use(self, paths: Collection[str]) -> bool:
+        folders = {folder for path in paths for folder in PurePosixPath(path).parents}
+        texts = (self._start_of(f"{folder}/.gitattributes", _MOST_COMPARED) for folder in folders)
+        return bool(paths) and (is_unlocked(self._git_dir) or any(b"git-crypt" in text for text in texts))
 
     def _secret(
         self, old_blobs: Mapping[str, str], is_gone: Callable[[str], bool], versions: Callable[[str], list[bytes]]
     ) -> list[str]:
         """A file stays so even if the job has taken its line out of .gitattributes, or has moved it."""
-        folders = {folder for path in old_blobs for folder in PurePosixPath(path).parents}
-        texts = (self._start_of(f"{folder}/.gitattributes", _MOST_COMPARED) for folder in folders)
-        if not old_blobs or not (is_unlocked(self._git_dir) or any(b"git-crypt" in text for text in texts)):
-            return []
         named = self._filters(old_blobs) | self._filters(old_blobs, as_committed=True)
         with self._git.blob_reader() as read:
             encrypted = [path for path, old in old_blobs.items() if old and _is_encrypted(read(old))]
