@@ -40,10 +40,6 @@ def _json(text: str, number: int, name: str) -> object:
         raise BadInput(f"{place} is not valid JSON ({error.msg}, column {error.colno}); {fix}.") from None
 
 
-def _markdown(text: str, name: str) -> list[str]:
-    return read_markdown(text, name)
-
-
 def _document(text: str, ending: str, name: str) -> object:
     """The file's ending decides the form. Without a known one, its first line does."""
     numbered = ((number, line.strip()) for number, line in enumerate(text.split("\n"), 1))
@@ -53,7 +49,7 @@ def _document(text: str, ending: str, name: str) -> object:
     first = lines[0][1]
     looks_like_yaml = first.startswith(("- prompt:", "- id:", "- name:", "- {"))
     if ending in (".md", ".markdown") and not looks_like_yaml and first != "jobs:":
-        return _markdown(text, name)
+        return read_markdown(text, name)
     if ending in (".yaml", ".yml") or first in ("---", "jobs:") or first.startswith("defaults:"):
         return read_yaml(text, name)
     if first == "{" or (ending in (".json", ".jsonl", ".ndjson") and first.startswith("[")):
@@ -67,7 +63,7 @@ def _document(text: str, ending: str, name: str) -> object:
         raise BadInput(f"A batch cannot be a {ending} file; write it as YAML, JSON Lines or one prompt a line.")
     has_heading = any(_HEADING.match(line) for _, line in lines)
     if any(_MARKDOWN_LINE.match(line) for _, line in lines) and (has_heading or _STARTS_AS_MARKDOWN.match(first)):
-        return _markdown(text, name)
+        return read_markdown(text, name)
     if fence := next((number for number, line in lines if line.startswith("```")), None):
         raise BadInput(f"Line {fence} of {name} is not a prompt; remove the ``` lines.")
     return [line for _, line in lines]

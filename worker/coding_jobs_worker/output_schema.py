@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-lazy from jsonschema import exceptions, validators
+lazy from jsonschema import exceptions, validators  # it takes longer than the rest of a job's start
 lazy from referencing import Registry
 lazy from referencing.exceptions import Unresolvable
 
@@ -22,7 +22,6 @@ def demand(schema: dict[str, Any]) -> str:
 
 def parse_output(answer: str, schema: dict[str, Any]) -> object:
     """Raises ValueError with a clause that says what is wrong."""
-    # Imported here because that takes longer than the rest of a job's start.
     if len(answer) > MAX_RESULT_CHARACTERS:
         raise ValueError(f"it is over {MAX_RESULT_CHARACTERS:,} characters long")
     blocks = _FENCED.findall(answer)

@@ -26,7 +26,7 @@ def channel_of(destination: str, settings: Settings) -> ChannelSettings:
 
 
 def open_sender(destination: str, channel: ChannelSettings, environment: Mapping[str, str], secrets: Secrets) -> Sender:
-    """The senders are imported here, since their libraries take 20 MB that most installations never use."""
+    """The senders are imported lazily, since their libraries take 20 MB that most installations never use."""
     name, colon, chat = destination.partition(":")
     if colon and not chat:
         raise BadInput(f"--notify {destination} names no chat; add one, or leave out the colon.")

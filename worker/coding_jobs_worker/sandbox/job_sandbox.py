@@ -34,7 +34,7 @@ from coding_jobs_worker.sandbox.proxy import Proxy
 from coding_jobs_worker.sandbox.registries import Project
 from coding_jobs_worker.sandbox.users_caches import UsersCaches
 from coding_jobs_worker.verdict import failure
-lazy from coding_jobs_worker.control import Control
+lazy from coding_jobs_worker.control import Control  # it loads Redis, which a merge's hooks would wait for
 
 _PROXY_PORT = 28128  # inside the job's own network, and below the range that the kernel hands out
 _SAY_READY = ("/bin/sh", "-c", 'printf .; exec "$@"', "sh")
